@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.20)
+project(meshten VERSION 0.1.0 DESCRIPTION "Distributed tensors for C" LANGUAGES C CXX)
+
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" MESHTEN_TOP_LEVEL)
+option(MESHTEN_CUDA "Build the CUDA back end if the toolkit's headers are found" ON)
+option(MESHTEN_TESTS "Build the tests" ${MESHTEN_TOP_LEVEL})
+option(MESHTEN_EXAMPLES "Build the examples and benchmarks" ${MESHTEN_TOP_LEVEL})
+option(MESHTEN_WERROR "Treat compiler warnings as errors" OFF)
+option(MESHTEN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(src)
+add_subdirectory(tools)
+if(MESHTEN_EXAMPLES)
+  add_subdirectory(examples)
+  add_subdirectory(bench)
+endif()
+if(MESHTEN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
