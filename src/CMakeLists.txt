@@ -1,0 +1,38 @@
+# The library. Its objects also make a static archive, through which the tool and the tests reach what the shared
+# library hides. A folder named cuda is built only with the toolkit, and no_cuda.c stands in for it otherwise.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+if(MESHTEN_HAS_CUDA)
+  list(FILTER sources EXCLUDE REGEX "/no_cuda\\.c$")
+else()
+  list(FILTER sources EXCLUDE REGEX "/src/[a-z]+/cuda/")
+endif()
+
+add_library(meshten_dependencies INTERFACE)
+target_link_libraries(meshten_dependencies INTERFACE
+  MPI::MPI_C Threads::Threads PkgConfig::CBLAS PkgConfig::JANSSON PkgConfig::XXHASH m ${CMAKE_DL_LIBS})
+target_include_directories(meshten_dependencies INTERFACE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(meshten_dependencies INTERFACE
+  MESHTEN_VERSION="${PROJECT_VERSION}"
+  MESHTEN_HAS_CUDA=$<BOOL:${MESHTEN_HAS_CUDA}> MESHTEN_HAS_NCCL=$<BOOL:${MESHTEN_HAS_NCCL}>)
+if(MESHTEN_HAS_CUDA)
+  target_link_libraries(meshten_dependencies INTERFACE meshten_cuda_headers)
+endif()
+
+add_library(meshten_objects OBJECT ${sources})
+target_link_libraries(meshten_objects PRIVATE meshten_dependencies)
+set_target_properties(meshten_objects PROPERTIES C_VISIBILITY_PRESET hidden)
+
+# A folder that needs flags or generated files of its own says so in a build.cmake.
+file(GLOB_RECURSE folder_rules CONFIGURE_DEPENDS build.cmake)
+foreach(rules IN LISTS folder_rules)
+  include(${rules})
+endforeach()
+
+add_library(meshten_internal STATIC $<TARGET_OBJECTS:meshten_objects>)
+target_link_libraries(meshten_internal PUBLIC meshten_dependencies)
+
+add_library(meshten SHARED $<TARGET_OBJECTS:meshten_objects>)
+add_library(meshten::meshten ALIAS meshten)
+target_link_libraries(meshten PRIVATE meshten_dependencies)
+target_include_directories(meshten PUBLIC ${PROJECT_SOURCE_DIR}/include)
+set_target_properties(meshten PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

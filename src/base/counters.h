@@ -1,0 +1,37 @@
+/* What a rank has done so far. Each layer adds to the fields that it owns. */
+#ifndef BASE_COUNTERS_H
+#define BASE_COUNTERS_H
+
+#include <stdint.h>
+
+/* The patterns of movement that a plan is made of. */
+enum step_kind {
+    STEP_LOCAL, /* nothing passes between ranks */
+    STEP_EXCHANGE,
+    STEP_ALL_GATHER,
+    STEP_REDUCE_SCATTER,
+    STEP_ALL_REDUCE,
+    STEP_ALL_TO_ALL,
+    STEP_KIND_COUNT
+};
+
+static inline const char *step_kind_name(enum step_kind kind) {
+    static const char *const names[STEP_KIND_COUNT] = {"local",          "exchange",   "all_gather",
+                                                       "reduce_scatter", "all_reduce", "all_to_all"};
+    return names[kind];
+}
+
+/* Steps of one kind that a rank took part in, and the bytes that passed between it and other ranks. */
+struct traffic {
+    int64_t calls, sent_bytes, received_bytes;
+};
+
+struct counters {
+    int64_t kernels;      /* launches, on either device */
+    int64_t compiles;     /* kernels compiled, not counting those found on disk */
+    int64_t device_bytes; /* held on the context's device now, cached blocks included */
+    int64_t device_bytes_peak;
+    int64_t evictions;
+};
+
+#endif

@@ -1,0 +1,102 @@
+/* The table of settings and the parsers of their values. */
+#include "base/settings.h"
+
+#include "base/util.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct setting {
+    const char *name;
+    size_t offset;
+    bool (*parse)(const struct setting *setting, const char *text, void *field);
+    const char *expected; /* for the message; for a choice, also the words, in the order of their values */
+    int64_t least, most;  /* of a count */
+};
+
+bool parse_bytes(const char *text, int64_t *bytes) {
+    static const char units[] = "kmgt";
+    char *rest;
+    errno = 0;
+    int64_t number = strtoll(text, &rest, 10);
+    if (rest == text || errno != 0 || number < 0) return false;
+    rest += strspn(rest, " ");
+    const char *unit = *rest ? strchr(units, tolower((unsigned char)*rest)) : NULL;
+    if (unit) rest += 1 + (tolower((unsigned char)rest[1]) == 'i');
+    rest += tolower((unsigned char)*rest) == 'b';
+    int64_t scale = unit ? INT64_C(1) << (10 * (unit - units + 1)) : 1;
+    return rest[strspn(rest, " ")] == '\0' && !__builtin_mul_overflow(number, scale, bytes);
+}
+
+static bool read_count(const struct setting *setting, const char *text, void *field) {
+    int64_t *count = field;
+    return parse_bytes(text, count) && *count >= setting->least && *count <= setting->most;
+}
+
+static bool read_choice(const struct setting *setting, const char *text, void *field) {
+    const char *word = setting->expected;
+    for (int64_t index = 0; *word; index++) {
+        size_t length = strcspn(word, "|");
+        if (strlen(text) == length && strncasecmp(text, word, length) == 0) {
+            *(int64_t *)field = index;
+            return true;
+        }
+        word += length + (word[length] == '|');
+    }
+    return false;
+}
+
+static bool read_seconds(const struct setting *setting, const char *text, void *field) {
+    (void)setting;
+    char *rest;
+    double *seconds = field;
+    *seconds = strtod(text, &rest);
+    return *rest == '\0' && *seconds > 0;
+}
+
+static bool read_path(const struct setting *setting, const char *text, void *field) {
+    (void)setting;
+    size_t bytes = strlen(text) + 1;
+    if (bytes > SETTING_PATH_BYTES) return false;
+    memcpy(field, text, bytes);
+    return true;
+}
+
+#define FIELD(name) offsetof(struct settings, name)
+static const struct setting table[] = {
+    {"MTEN_DEVICE", FIELD(device), read_choice, "auto|cpu|cuda", 0, 0},
+    {"MTEN_TRANSPORT", FIELD(transport), read_choice, "auto|nccl|mpi", 0, 0},
+    {"MTEN_MESSAGE_BYTES", FIELD(message_bytes), read_count, "bytes, from 1 to 1G", 1, 1 << 30},
+    {"MTEN_STAGING_BYTES", FIELD(staging_bytes), read_count, "bytes, 64 or more", 64, INT64_MAX},
+    {"MTEN_TF32", FIELD(tf32), read_choice, "0|1", 0, 0},
+    {"MTEN_TIMEOUT", FIELD(timeout), read_seconds, "seconds, more than 0", 0, 0},
+    {"MTEN_KERNEL_CACHE", FIELD(kernel_cache), read_path, "a path shorter than 1024 bytes", 0, 0},
+};
+
+struct settings settings_default(void) {
+    return (struct settings){.message_bytes = 1 << 30, .staging_bytes = 64 << 20, .timeout = 600};
+}
+
+/* Reads one "NAME=value". An empty value leaves the default. */
+static mten_status read_variable(struct settings *settings, const char *variable, struct error *error) {
+    size_t length = strcspn(variable, "=");
+    const char *value = variable + length + (variable[length] == '=');
+    for (const struct setting *setting = table; setting < table + COUNT_OF(table); setting++) {
+        if (strlen(setting->name) != length || strncmp(variable, setting->name, length) != 0) continue;
+        if (!*value || setting->parse(setting, value, (char *)settings + setting->offset)) return MTEN_OK;
+        return FAIL_ARGUMENT(error, "%s is \"%.80s\"; expected %s", setting->name, value, setting->expected);
+    }
+    return FAIL_ARGUMENT(error, "the environment sets %.*s, which is not a meshten setting", (int)length,
+                         variable);
+}
+
+mten_status settings_read_environment(struct settings *settings, struct error *error) {
+    for (char **variable = environ; variable && *variable; variable++)
+        if (strncmp(*variable, "MTEN_", 5) == 0) TRY(read_variable(settings, *variable, error));
+    return MTEN_OK;
+}

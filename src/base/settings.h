@@ -1,0 +1,31 @@
+/* Every setting, read from the environment once, when a context is made. docs/settings.md explains them. */
+#ifndef BASE_SETTINGS_H
+#define BASE_SETTINGS_H
+
+#include "base/error.h"
+
+#include <stdint.h>
+
+enum { SETTING_PATH_BYTES = 1024 };
+
+enum transport_choice { TRANSPORT_AUTO, TRANSPORT_NCCL, TRANSPORT_MPI };
+
+struct settings {
+    int64_t device;                        /* an mten_device */
+    int64_t transport;                     /* an enum transport_choice: what carries device data */
+    int64_t message_bytes;                 /* the most that one MPI call carries */
+    int64_t staging_bytes;                 /* the most that one round of a redistribution stages, each way */
+    int64_t tf32;                          /* whether f32 products on CUDA may use TF32 */
+    double timeout;                        /* seconds that a wait may last */
+    char kernel_cache[SETTING_PATH_BYTES]; /* "" for the user's cache folder, "off" for none */
+};
+
+struct settings settings_default(void);
+
+/* Overrides what the MTEN_ variables set. An unknown variable or a bad value is an error. */
+mten_status settings_read_environment(struct settings *settings, struct error *error);
+
+/* Reads "1048576", "64K", "256 MiB" or "2g"; the units are powers of 1024. */
+bool parse_bytes(const char *text, int64_t *bytes);
+
+#endif

@@ -1,0 +1,48 @@
+/* Arithmetic on shapes, strides and boxes. Strides count elements. */
+#ifndef BASE_SHAPE_H
+#define BASE_SHAPE_H
+
+#include "base/error.h"
+
+#include <meshten/shape.h>
+
+/* No tensor has more elements, so byte counts, and the sum of a few, fit an int64_t. */
+#define SHAPE_MAX_ELEMENTS (INT64_C(1) << 56)
+
+/* Refuses too many dims, a negative length, and lengths whose product (zeros aside) is over the limit. */
+mten_status shape_check(const mten_shape *shape, struct error *error);
+
+static inline int64_t shape_elements(const mten_shape *shape) {
+    int64_t elements = 1;
+    for (int dim = 0; dim < shape->ndim; dim++)
+        elements *= shape->length[dim];
+    return elements;
+}
+
+bool shape_equal(const mten_shape *a, const mten_shape *b);
+
+/* The shape that both broadcast to. `result` may be either of them. */
+mten_status shape_broadcast(const mten_shape *a, const mten_shape *b, mten_shape *result,
+                            struct error *error);
+
+/* Turns a dim that may count from the end into one from 0 to ndim - 1. */
+mten_status shape_resolve_dim(int ndim, int64_t dim, int *resolved, struct error *error);
+
+/* For messages: `printf("%s", shape_text(&shape).text)` gives "[3,4]". */
+struct shape_text {
+    char text[MTEN_MAX_DIMS * 21 + 3];
+};
+struct shape_text shape_text(const mten_shape *shape);
+
+/* Row-major strides. */
+void strides_dense(const mten_shape *shape, int64_t *strides);
+bool strides_are_dense(const mten_shape *shape, const int64_t *strides);
+
+/* Whether the boxes share an element. `common` is what they share, with a length of 0 where they miss. */
+bool box_intersect(const mten_box *a, const mten_box *b, mten_box *common);
+bool box_equal(const mten_box *a, const mten_box *b);
+
+/* Where `inner` starts, in elements, in memory that holds `outer` with these strides. */
+int64_t box_offset(const mten_box *outer, const int64_t *strides, const mten_box *inner);
+
+#endif

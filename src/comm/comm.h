@@ -1,0 +1,53 @@
+/* The ranks of a context, and small agreements among all of them. Every wait yields, times out, and ends
+ * early when a peer has announced a failure. comm/transport.h moves tensors. */
+#ifndef COMM_COMM_H
+#define COMM_COMM_H
+
+#include "device/device.h"
+#include "mesh/mesh.h"
+
+struct comm;
+
+/* Collective. Duplicates `*mpi_comm` (an MPI_Comm), or with NULL takes the whole job and starts MPI if nobody
+ * has; without mpirun that is one rank. MPI that was started here ends when the process exits, so contexts
+ * can follow one another. `settings` is borrowed and read at each use. */
+mten_status comm_create(const void *mpi_comm, const struct settings *settings, struct comm **comm,
+                        struct error *error);
+
+/* Collective and orderly, unless a failure was announced or noticed: then it never blocks, nor does the exit.
+ */
+void comm_destroy(struct comm *comm);
+
+int comm_rank(const struct comm *comm);
+const struct world *comm_world(const struct comm *comm);
+/* Among the ranks of this machine. */
+int comm_local_rank(const struct comm *comm);
+int comm_local_size(const struct comm *comm);
+
+/* Collective. If any rank passes a failure, described in `error`, all return that of the lowest such rank;
+ * unless every rank had that same message, it is prefixed with "on rank N". */
+mten_status comm_agree(struct comm *comm, mten_status status, struct error *error);
+
+/* Collective, on host memory. `all` has `bytes` for each rank. */
+mten_status comm_all_gather(struct comm *comm, const void *mine, void *all, int64_t bytes,
+                            struct error *error);
+mten_status comm_broadcast(struct comm *comm, void *data, int64_t bytes, int root, struct error *error);
+
+/* Collective; agrees its status. Chooses what carries device data: NCCL, adopting `nccl_comm` unless it is
+ * NULL, or staging through MPI where ranks share a GPU, the settings ask for it, or there is one rank. A
+ * missing NCCL that is needed is MTEN_ERROR_UNAVAILABLE. Sets the device's `watch`. The device outlives the
+ * comm. */
+mten_status comm_attach_device(struct comm *comm, struct device *device, void *nccl_comm,
+                               struct error *error);
+
+/* "nccl" or "mpi": what carries data of that device. */
+const char *comm_transport_name(const struct comm *comm, mten_device device);
+
+/* Local. Tells the peers that this rank has failed, and aborts NCCL work in flight. Later calls do nothing.
+ */
+void comm_announce_failure(struct comm *comm, const struct error *cause);
+
+/* Lines for `meshten info`: the versions of MPI and NCCL. Needs no MPI_Init. */
+void comm_report(struct text *text);
+
+#endif

@@ -1,0 +1,140 @@
+/* Local compute, behind one interface for the CPU and CUDA. Arguments are resolved addresses; the caller has
+ * ordered the stream after whatever wrote them. Strides count elements and are never negative; an input's may
+ * be 0. Addresses are aligned to their element only. A call with nothing to write does nothing. */
+#ifndef KERNELS_KERNELS_H
+#define KERNELS_KERNELS_H
+
+#include "base/counters.h"
+#include "base/shape.h"
+#include "device/device.h"
+#include "kernels/map.h"
+
+#include <meshten/placement.h>
+
+/* Strided memory. The call gives the shape and the dtype. */
+struct view {
+    void *data;
+    int64_t origin; /* only for MAP_INDEX, which has no data */
+    int64_t strides[MTEN_MAX_DIMS];
+};
+
+/* A map over `shape`. An output may be the very same view as an input; no other overlap is allowed. */
+struct map_call {
+    const struct map *map;
+    mten_shape shape;
+    const struct view *inputs, *outputs;
+    const mten_scalar *scalars;
+};
+
+/* Folds the map's one output, of a compute type, over some dims. The result has that dtype too, and the
+ * output view's strides for the folded dims are ignored. Folding nothing gives the identity (0, 1, the lowest
+ * or highest value, infinite for floats). NaN wins in max and min. The error of a float sum grows no faster
+ * than the logarithm of its length. The same call gives the same bits. */
+struct reduce_call {
+    struct map_call over;
+    unsigned dims;
+    mten_reduce reduce; /* not MTEN_AVG */
+};
+
+/* Stores running sums of the map's one output, of a compute type, along a dim. f32 accumulates in f64. */
+struct scan_call {
+    struct map_call over;
+    int dim;
+};
+
+/* c[batch..., m, n] = a[batch..., m, k] b[batch..., k, n], with 0 strides where a batch dim is broadcast.
+ * c is dense. 16-bit floats accumulate in f32. k may be 0. */
+struct matmul_call {
+    mten_dtype dtype;        /* of a and b: a float type */
+    mten_dtype result_dtype; /* the same, or f32 for a 16-bit dtype */
+    mten_shape batch;
+    int64_t m, n, k;
+    struct view a, b, c; /* a and b pass matmul_takes */
+};
+
+/* Whether a matrix with these strides can be multiplied where it lies: as rows or as columns that do not
+ * overlap. */
+static inline bool matmul_takes(int64_t rows, int64_t columns, int64_t row_stride, int64_t column_stride) {
+    bool by_rows = (columns <= 1 || column_stride == 1) && (rows <= 1 || row_stride >= columns);
+    bool by_columns = (rows <= 1 || row_stride == 1) && (columns <= 1 || column_stride >= rows);
+    return by_rows || by_columns;
+}
+
+struct box_copy {
+    mten_shape shape;
+    struct view to, from;
+};
+
+/* to[i] = the reduction of term 0, 1, ... at i, in that order, divided by `divisor` (floats only; 1 for
+ * none). All are dense. 16-bit floats accumulate in f32 and f32 in f64, with one rounding. Integers wrap; for
+ * bool, sum and max are `or`, prod and min are `and`. NaN wins in max and min. */
+struct combine_call {
+    mten_dtype dtype;
+    mten_reduce reduce; /* MTEN_AVG is a sum here */
+    int64_t divisor;
+    int64_t elements;
+    void *to; /* may be one of the terms */
+    int term_count;
+    const void *terms;   /* term t is at terms + t * term_stride elements, */
+    int64_t term_stride; /* except that term `own_term`, unless it is -1, is at `own` */
+    int own_term;
+    const void *own;
+};
+
+struct kernels;
+
+/* A call that has a `_workspace` twin needs that many bytes of scratch on the device, aligned to 256. The
+ * twin reads no `data` pointer, and usually says 0. Calls with no stream run on the compute stream. */
+struct kernels_ops {
+    void (*destroy)(struct kernels *kernels, bool abandon);
+
+    mten_status (*map)(struct kernels *kernels, const struct map_call *call, struct error *error);
+
+    int64_t (*reduce_workspace)(struct kernels *kernels, const struct reduce_call *call);
+    mten_status (*reduce)(struct kernels *kernels, const struct reduce_call *call, void *workspace,
+                          struct error *error);
+
+    int64_t (*scan_workspace)(struct kernels *kernels, const struct scan_call *call);
+    mten_status (*scan)(struct kernels *kernels, const struct scan_call *call, void *workspace,
+                        struct error *error);
+
+    int64_t (*matmul_workspace)(struct kernels *kernels, const struct matmul_call *call);
+    mten_status (*matmul)(struct kernels *kernels, const struct matmul_call *call, void *workspace,
+                          struct error *error);
+
+    /* All the boxes in one launch. No destination overlaps a source or another destination. */
+    mten_status (*copy)(struct kernels *kernels, enum stream stream, int64_t element_bytes,
+                        const struct box_copy *boxes, int count, struct error *error);
+
+    mten_status (*combine)(struct kernels *kernels, enum stream stream, const struct combine_call *call,
+                           struct error *error);
+
+    /* Fills dense memory with what changes no term of the reduction; for a float sum that is -0. */
+    mten_status (*fill_identity)(struct kernels *kernels, enum stream stream, mten_dtype dtype,
+                                 mten_reduce reduce, void *to, int64_t elements, struct error *error);
+};
+
+struct kernels {
+    const struct kernels_ops *ops;
+    struct device *device;
+    struct counters *counters; /* kernels and compiles */
+};
+
+/* `local_ranks` share this machine's cores, and BLAS takes no more than this rank's share. */
+mten_status cpu_kernels_create(struct device *device, int local_ranks, struct counters *counters,
+                               struct kernels **kernels, struct error *error);
+
+/* MTEN_ERROR_UNAVAILABLE, with what to install, if NVRTC is missing. cuBLASLt is opened at the first product.
+ */
+mten_status cuda_kernels_create(struct device *device, const struct settings *settings,
+                                struct counters *counters, struct kernels **kernels, struct error *error);
+
+/* Lines for `meshten info`: the BLAS and SIMD level; the versions of NVRTC and cuBLASLt. */
+void cpu_kernels_report(struct text *text);
+void cuda_kernels_report(struct text *text);
+
+/* One element in host memory, converted as by MAP_CAST. */
+mten_scalar element_load(mten_dtype dtype, const void *address);
+void element_store(mten_dtype dtype, void *address, mten_scalar value);
+
+#endif

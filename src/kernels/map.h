@@ -1,0 +1,101 @@
+/* A map is a straight-line program that computes each element of its outputs from the same element of its
+ * inputs. It is the one engine of elementwise work, and the prologue of reductions and scans. */
+#ifndef KERNELS_MAP_H
+#define KERNELS_MAP_H
+
+#include "base/dtype.h"
+
+#include <stddef.h>
+
+enum { MAP_MAX_INSTRUCTIONS = 96, MAP_MAX_INPUTS = 16, MAP_MAX_SCALARS = 16, MAP_MAX_OUTPUTS = 4 };
+
+/* A compute type is f64, f32, i64 or i32 (dtype_compute). Arithmetic is done only in those, and arguments
+ * have the instruction's dtype unless noted: whoever builds a map puts in the casts. Meanings are PyTorch's.
+ */
+enum map_op {
+    /* argument[0] is an index into the call's inputs or scalars, not an instruction. */
+    MAP_LOAD,   /* any dtype, that of the input */
+    MAP_INDEX,  /* i64: the input's origin plus its strides times the element's index; reads no memory */
+    MAP_SCALAR, /* compute types: the scalar's `f` if it is a float, else its `i`, converted as by MAP_CAST */
+
+    /* Any dtype to any other. Floats round to nearest even, once; integers wrap; a float goes to an integer
+     * by truncating to i64 (NaN gives 0, and it saturates) and wrapping; to bool is `!= 0`. */
+    MAP_CAST,
+    MAP_WHERE, /* (bool, a, b), any dtype */
+
+    /* f64 and f32, from (i64 seed, i64 global index) by Philox4x32-10. The same bits on every device for
+     * MAP_RAND, which is uniform on [0, 1). */
+    MAP_RAND,
+    MAP_RANDN,
+
+    /* Compute types. Integers wrap, and dividing one by 0 gives 0. */
+    MAP_NEG,
+    MAP_ABS,
+    MAP_ADD,
+    MAP_SUB,
+    MAP_MUL,
+    MAP_FLOOR_DIV,
+    MAP_MOD,
+    MAP_POW,
+    MAP_MAXIMUM, /* NaN wins */
+    MAP_MINIMUM,
+
+    /* Two arguments of one compute type; the dtype is bool. */
+    MAP_LT,
+    MAP_LE,
+    MAP_EQ,
+    MAP_NE,
+
+    /* i64 and i32. A shift by a negative count, or by the width or more, shifts every bit out. */
+    MAP_NOT,
+    MAP_AND,
+    MAP_OR,
+    MAP_XOR,
+    MAP_LSHIFT,
+    MAP_RSHIFT,
+
+    /* f64 and f32. */
+    MAP_DIV,
+    MAP_EXP,
+    MAP_LOG,
+    MAP_SQRT,
+    MAP_RSQRT,
+    MAP_TANH,
+    MAP_SIGMOID,
+    MAP_ERF,
+    MAP_SIN,
+    MAP_COS,
+    MAP_FLOOR,
+    MAP_CEIL,
+    MAP_SILU,
+    MAP_GELU,
+    MAP_GELU_TANH,
+    MAP_OP_COUNT
+};
+
+/* How many earlier instructions an op reads. */
+static inline int map_op_arity(enum map_op op) {
+    if (op <= MAP_SCALAR) return 0;
+    if (op == MAP_WHERE) return 3;
+    bool unary = op == MAP_CAST || op == MAP_NEG || op == MAP_ABS || op == MAP_NOT || op >= MAP_EXP;
+    return unary ? 1 : 2;
+}
+
+struct map_instruction {
+    uint8_t op;          /* an enum map_op */
+    uint8_t dtype;       /* of the result */
+    uint8_t argument[3]; /* earlier instructions; 0 where unused */
+};
+
+/* All bytes, with zero in what is unused, so its first map_bytes are a cache key. */
+struct map {
+    uint8_t count, input_count, scalar_count, output_count;
+    uint8_t outputs[MAP_MAX_OUTPUTS]; /* the instructions whose results are stored */
+    struct map_instruction instructions[MAP_MAX_INSTRUCTIONS];
+};
+
+static inline size_t map_bytes(const struct map *map) {
+    return sizeof *map - (size_t)(MAP_MAX_INSTRUCTIONS - map->count) * sizeof *map->instructions;
+}
+
+#endif

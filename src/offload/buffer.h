@@ -1,0 +1,76 @@
+/* Counted buffers that have an address only while a call has them resolved. */
+#ifndef OFFLOAD_BUFFER_H
+#define OFFLOAD_BUFFER_H
+
+#include "base/counters.h"
+#include "device/device.h"
+
+struct memory; /* all the buffers of a context, and its caches of freed blocks */
+struct buffer;
+
+/* `cuda` may be NULL. The devices, settings and counters are borrowed. */
+mten_status memory_create(struct device *cpu, struct device *cuda, const struct settings *settings,
+                          struct counters *counters, struct memory **memory, struct error *error);
+
+/* Every buffer must have been released. With `abandon` it waits for nothing (see device_ops). */
+void memory_destroy(struct memory *memory, bool abandon);
+
+/* Waits until all work on every stream is done. */
+mten_status memory_sync(struct memory *memory, struct error *error);
+
+/* Gives cached blocks back to the system. */
+mten_status memory_trim(struct memory *memory, struct error *error);
+
+/* Has no storage until it is first resolved; then it is aligned to 256 bytes. `bytes` may be 0. */
+mten_status buffer_create(struct memory *memory, enum space space, int64_t bytes, struct buffer **buffer,
+                          struct error *error);
+
+/* A user's memory: fixed for good, and never freed here. */
+mten_status buffer_wrap(struct memory *memory, enum space space, void *address, int64_t bytes,
+                        struct buffer **buffer, struct error *error);
+
+/* Release takes NULL and never waits: storage is reused only behind the work that still touches it. */
+struct buffer *buffer_retain(struct buffer *buffer);
+void buffer_release(struct buffer *buffer);
+
+bool buffer_is_shared(const struct buffer *buffer); /* it has more than one reference */
+int64_t buffer_bytes(const struct buffer *buffer);
+enum space buffer_space(const struct buffer *buffer);
+
+/* A fixed buffer is wrapped, or between buffer_fix and buffer_unfix (which nest). Its address holds, and the
+ * user may touch it at any time in the order of the compute stream. So work on another stream is ordered
+ * after all that the compute stream has been given, and the compute stream after that work. */
+bool buffer_is_fixed(const struct buffer *buffer);
+mten_status buffer_fix(struct buffer *buffer, void **address, struct error *error);
+void buffer_unfix(struct buffer *buffer);
+
+enum access_mode {
+    ACCESS_READ,
+    ACCESS_UPDATE,   /* writes some of it, and may read */
+    ACCESS_OVERWRITE /* what it held is not needed */
+};
+
+struct access {
+    struct buffer *buffer; /* NULL is skipped; one buffer may be in several accesses */
+    enum access_mode mode;
+    void *address; /* set by buffers_resolve */
+};
+
+/* Gives every buffer an address, all at once, and orders `stream` after the work that conflicts with the
+ * access. STREAM_HOST waits for that work instead; for SPACE_HOST buffers all streams are alike. On success
+ * the buffers stay put until buffers_finish; resolves may overlap, and the caller keeps its references
+ * meanwhile. */
+mten_status buffers_resolve(struct memory *memory, enum stream stream, struct access *accesses, int count,
+                            struct error *error);
+
+/* Call when the work has been submitted to `stream`, or given up. */
+void buffers_finish(struct memory *memory, enum stream stream, const struct access *accesses, int count);
+
+/* Copies between a buffer of any space and ordinary host memory, which is free again on return. A large copy
+ * to or from the device goes through pinned memory in pipelined chunks, on the copy stream. */
+mten_status buffer_write(struct buffer *buffer, int64_t offset_bytes, const void *from, int64_t bytes,
+                         struct error *error);
+mten_status buffer_read(struct buffer *buffer, int64_t offset_bytes, void *to, int64_t bytes,
+                        struct error *error);
+
+#endif

@@ -1,0 +1,48 @@
+/* A shadow is a rank's part of a tensor: a strided window on a buffer. It holds no address. */
+#ifndef OFFLOAD_SHADOW_H
+#define OFFLOAD_SHADOW_H
+
+#include "offload/backend.h"
+
+/* A plain value that owns one reference to its buffer. All zero is "nothing", as on a rank outside the mesh.
+ */
+struct shadow {
+    struct buffer *buffer;
+    mten_dtype dtype;
+    mten_shape shape;
+    int64_t offset; /* in elements, like the strides */
+    int64_t strides[MTEN_MAX_DIMS];
+};
+
+/* Dense, with undefined contents. */
+mten_status shadow_create(const struct backend *backend, mten_dtype dtype, const mten_shape *shape,
+                          struct shadow *shadow, struct error *error);
+
+/* Another reference to the same elements. Release leaves "nothing". Both take "nothing". */
+struct shadow shadow_share(const struct shadow *shadow);
+void shadow_release(struct shadow *shadow);
+
+/* The part `inner` of a shadow that holds the box `outer`. It borrows the buffer. */
+struct shadow shadow_window(const struct shadow *shadow, const mten_box *outer, const mten_box *inner);
+
+/* For a kernel, given the address that the buffer was resolved to. */
+struct view shadow_view(const struct shadow *shadow, void *address);
+
+/* Copies the elements of `from` over those of `to`, of the same shape, dtype and device, on the compute
+ * stream. They may lie in one buffer if they do not overlap. */
+mten_status shadow_assign(const struct backend *backend, const struct shadow *to, const struct shadow *from,
+                          struct error *error);
+
+/* A dense copy in a buffer of its own. */
+mten_status shadow_clone(const struct backend *backend, const struct shadow *from, struct shadow *copy,
+                         struct error *error);
+
+/* A dense copy on another device. */
+mten_status shadow_transfer(const struct backend *from_backend, const struct shadow *from,
+                            const struct backend *to_backend, struct shadow *copy, struct error *error);
+
+/* Copies the elements to dense, ordinary host memory, and waits for that. */
+mten_status shadow_read(const struct backend *backend, const struct shadow *shadow, void *to,
+                        struct error *error);
+
+#endif

@@ -1,0 +1,24 @@
+/* The executor: runs a plan on one device, as begin and wait. */
+#ifndef REDISTRIBUTE_MOVE_H
+#define REDISTRIBUTE_MOVE_H
+
+#include "offload/shadow.h"
+#include "redistribute/plan.h"
+
+struct move;
+
+/* Every rank of the world begins the same moves in the same order, also one that holds nothing, and waits for
+ * them in the same order; several may be in flight. `from` may have any strides, or be "nothing". The move
+ * keeps a reference to its buffer, which nobody writes meanwhile. `plan` and `traffic`, an array of
+ * STEP_KIND_COUNT to which the bytes that really pass are added, are borrowed until the wait. */
+mten_status move_begin(const struct backend *backend, const struct plan *plan, const struct shadow *from,
+                       struct traffic *traffic, struct move **move, struct error *error);
+
+/* Frees the move, also on failure. `to` is dense in a buffer of its own, or "nothing". With NCCL the work has
+ * only been submitted, and the buffer carries its fence. */
+mten_status move_wait(struct move *move, struct shadow *to, struct error *error);
+
+/* Frees a move without waiting, after a failure has been announced. */
+void move_abandon(struct move *move);
+
+#endif

@@ -1,0 +1,54 @@
+# How tests are built and registered.
+
+# meshten_test_program(NAME SOURCE...) builds a cmocka program that can reach the library's internals.
+function(meshten_test_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE meshten_internal PkgConfig::CMOCKA)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+endfunction()
+
+# meshten_test(NAME COMMAND program argument... [RANKS n...] [CUDA_RANKS n...] [DOUBLE_ONLY] [ENVIRONMENT a=b...])
+#
+# Registers NAME.cpu.N with MTEN_DEVICE=cpu for each N of RANKS, and NAME.cuda.N with MTEN_DEVICE=cuda, on the
+# double, for each N of CUDA_RANKS. N = 0 starts one process with no mpirun. With neither list the test is just NAME.
+# DOUBLE_ONLY marks CUDA tests that use the double's controls, and so mean nothing on a real GPU.
+function(meshten_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "DOUBLE_ONLY" "" "COMMAND;RANKS;CUDA_RANKS;ENVIRONMENT")
+  list(POP_FRONT test_COMMAND program)
+  if(TARGET ${program})
+    set(program $<TARGET_FILE:${program}>)
+  endif()
+  list(PREPEND test_COMMAND ${program})
+  if(NOT DEFINED test_RANKS AND NOT DEFINED test_CUDA_RANKS)
+    meshten_register_run(${name} cpu 0)
+  endif()
+  foreach(ranks IN LISTS test_RANKS)
+    meshten_register_run(${name}.cpu.${ranks} cpu ${ranks})
+  endforeach()
+  if(TARGET cuda_double)
+    foreach(ranks IN LISTS test_CUDA_RANKS)
+      meshten_register_run(${name}.cuda.${ranks} cuda ${ranks})
+    endforeach()
+  endif()
+endfunction()
+
+# One run of the test that meshten_test is registering.
+function(meshten_register_run name device ranks)
+  set(command ${test_COMMAND})
+  set(labels ${device})
+  set(environment MTEN_DEVICE=${device} MTEN_TIMEOUT=120 MTEN_KERNEL_CACHE=${PROJECT_BINARY_DIR}/kernel-cache)
+  if(ranks GREATER 0)
+    list(PREPEND command ${PROJECT_SOURCE_DIR}/scripts/launch ${ranks})
+    # A rank that went on to the next test after a failure would leave the others waiting.
+    list(APPEND environment CMOCKA_TEST_ABORT=1)
+  endif()
+  if(device STREQUAL cuda)
+    list(PREPEND command ${PROJECT_BINARY_DIR}/bin/with-cuda-double)
+    if(test_DOUBLE_ONLY)
+      list(APPEND labels double_only)
+    endif()
+  endif()
+  list(APPEND environment ${test_ENVIRONMENT})
+  add_test(NAME ${name} COMMAND ${command})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 LABELS "${labels}" ENVIRONMENT "${environment}")
+endfunction()
