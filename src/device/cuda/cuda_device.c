@@ -1,0 +1,328 @@
+/* The device interface on a GPU's primary context. */
+#include "device/cuda/cuda_device.h"
+
+#include "base/util.h"
+#include "device/cuda/timeline.h"
+
+#include <inttypes.h>
+#include <nvtx3/nvToolsExt.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct cuda_device {
+    struct device base;
+    struct driver driver;
+    struct gpu gpu;
+    CUcontext context;
+    CUstream own_streams[STREAM_COUNT]; /* NULL for an adopted one */
+    struct timeline timelines[STREAM_COUNT];
+    struct fence awaited[STREAM_COUNT]; /* what each stream has been made to wait for */
+    CUresult failure;                   /* the first of a call that could not report it */
+    double timeout;
+};
+
+static const char *const stream_names[STREAM_COUNT] = {"compute", "communication", "copy"};
+
+static struct cuda_device *cuda_of(struct device *device) {
+    return (struct cuda_device *)device;
+}
+
+const struct driver *cuda_device_driver(const struct device *device) {
+    return &((const struct cuda_device *)device)->driver;
+}
+
+const struct gpu *cuda_device_gpu(const struct device *device) {
+    return &((const struct cuda_device *)device)->gpu;
+}
+
+static mten_status enter(struct device *device, struct error *error) {
+    struct cuda_device *cuda = cuda_of(device);
+    return DRIVER_CALL(&cuda->driver, error, cuCtxPushCurrent, cuda->context);
+}
+
+static void leave(struct device *device) {
+    CUcontext popped;
+    cuda_of(device)->driver.cuCtxPopCurrent(&popped);
+}
+
+/* ---- Memory ---- */
+
+static mten_status allocate(struct device *device, enum space space, int64_t bytes, void **address,
+                            struct error *error) {
+    const struct driver *driver = &cuda_of(device)->driver;
+    size_t wanted = (size_t)max_i64(bytes, 1);
+    mten_status status;
+    if (space == SPACE_DEVICE) {
+        CUdeviceptr pointer = 0;
+        status = DRIVER_CALL(driver, error, cuMemAlloc, &pointer, wanted);
+        memcpy(address, &pointer, sizeof *address);
+    } else {
+        status = DRIVER_CALL(driver, error, cuMemHostAlloc, address, wanted, 0);
+    }
+    if (status == MTEN_ERROR_MEMORY)
+        error_prefix(error, "out of %s memory for %" PRId64 " bytes on GPU %d",
+                     space == SPACE_DEVICE ? "device" : "pinned", bytes, device->ordinal);
+    return status;
+}
+
+static void free_memory(struct device *device, enum space space, void *address, int64_t bytes) {
+    (void)bytes;
+    const struct driver *driver = &cuda_of(device)->driver;
+    if (!address) return;
+    if (space == SPACE_DEVICE)
+        driver->cuMemFree((CUdeviceptr)address);
+    else
+        driver->cuMemFreeHost(address);
+}
+
+static mten_status copy(struct device *device, enum stream stream, void *to, enum space to_space,
+                        const void *from, enum space from_space, int64_t bytes, struct error *error) {
+    (void)to_space, (void)from_space; /* with unified addressing, the driver knows */
+    struct cuda_device *cuda = cuda_of(device);
+    if (bytes == 0) return MTEN_OK;
+    return DRIVER_CALL(&cuda->driver, error, cuMemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, (size_t)bytes,
+                       cuda->timelines[stream].stream);
+}
+
+/* ---- Fences ---- */
+
+/* Whether the call succeeded. A failure is kept for the next call that can report it. */
+static bool note(struct cuda_device *cuda, CUresult result) {
+    if (result != CUDA_ERROR_NOT_READY && cuda->failure == CUDA_SUCCESS) cuda->failure = result;
+    return result == CUDA_SUCCESS;
+}
+
+static mten_status check_noted(const struct cuda_device *cuda, struct error *error) {
+    return driver_check(&cuda->driver, cuda->failure, "work on the GPU", error);
+}
+
+static uint64_t mark(struct device *device, enum stream stream) {
+    struct cuda_device *cuda = cuda_of(device);
+    struct timeline *timeline = &cuda->timelines[stream];
+    timeline->issued++;
+    if (stream != STREAM_COMPUTE) note(cuda, timeline_record(timeline));
+    return timeline->issued;
+}
+
+static mten_status order(struct device *device, enum stream stream, const struct fence *fence,
+                         struct error *error) {
+    struct cuda_device *cuda = cuda_of(device);
+    struct timeline *waiter = &cuda->timelines[stream];
+    uint64_t *awaited = cuda->awaited[stream].ticket;
+    for (int other = 0; other < STREAM_COUNT; other++) {
+        struct timeline *timeline = &cuda->timelines[other];
+        uint64_t ticket = fence->ticket[other];
+        if (other == (int)stream || ticket <= timeline->passed || ticket <= awaited[other]) continue;
+        /* The waiter's earlier tickets get their event first, or they would come to depend on this wait. */
+        const struct milestone *milestone = NULL;
+        if (!note(cuda, timeline_record(waiter)) || !note(cuda, timeline_find(timeline, ticket, &milestone)))
+            break;
+        TRY(DRIVER_CALL(&cuda->driver, error, cuStreamWaitEvent, waiter->stream, milestone->event, 0));
+        awaited[other] = milestone->ticket;
+    }
+    return check_noted(cuda, error);
+}
+
+/* The first stream that has not reached the fence, or STREAM_COUNT. */
+static int find_behind(struct cuda_device *cuda, const struct fence *fence) {
+    int stream = 0;
+    while (stream < STREAM_COUNT &&
+           note(cuda, timeline_query(&cuda->timelines[stream], fence->ticket[stream])))
+        stream++;
+    return stream;
+}
+
+static bool passed(struct device *device, const struct fence *fence) {
+    return find_behind(cuda_of(device), fence) == STREAM_COUNT;
+}
+
+/* A short wait keeps its latency; a long one gives the core away. */
+static void pause_after(double seconds) {
+    if (seconds < 0.01)
+        sched_yield();
+    else
+        nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
+}
+
+static mten_status wait_for(struct device *device, const struct fence *fence, struct error *error) {
+    struct cuda_device *cuda = cuda_of(device);
+    double start = seconds_now();
+    for (;;) {
+        int behind = find_behind(cuda, fence);
+        TRY(check_noted(cuda, error));
+        if (behind == STREAM_COUNT) return MTEN_OK;
+        if (device->watch) TRY(device->watch(device->watcher, error));
+        double waited = seconds_now() - start;
+        if (waited > cuda->timeout)
+            return FAIL(error, MTEN_ERROR_TIMEOUT,
+                        "the %s stream of GPU %d did not finish within %g s (MTEN_TIMEOUT)",
+                        stream_names[behind], device->ordinal, cuda->timeout);
+        pause_after(waited);
+    }
+}
+
+mten_status cuda_device_drain(struct device *device, struct error *error) {
+    struct fence all;
+    for (int stream = 0; stream < STREAM_COUNT; stream++)
+        all.ticket[stream] = mark(device, (enum stream)stream);
+    return wait_for(device, &all, error);
+}
+
+static void *native_stream(struct device *device, enum stream stream) {
+    return cuda_of(device)->timelines[stream].stream;
+}
+
+static void range_begin(struct device *device, const char *name) {
+    (void)device;
+    nvtxRangePushA(name);
+}
+
+static void range_end(struct device *device) {
+    (void)device;
+    nvtxRangePop();
+}
+
+/* ---- Start and end ---- */
+
+/* Neither events nor streams block when they are destroyed with work pending. */
+static void close_streams(struct cuda_device *cuda) {
+    for (int stream = 0; stream < STREAM_COUNT; stream++) {
+        timeline_close(&cuda->timelines[stream]);
+        if (cuda->own_streams[stream]) cuda->driver.cuStreamDestroy(cuda->own_streams[stream]);
+    }
+}
+
+static void destroy(struct device *device, bool abandon) {
+    struct cuda_device *cuda = cuda_of(device);
+    struct error ignored;
+    device->watch = NULL; /* the transport has gone by now */
+    if (enter(device, &ignored) == MTEN_OK) {
+        abandon = abandon || cuda_device_drain(device, &ignored) != MTEN_OK;
+        close_streams(cuda);
+        leave(device);
+    }
+    /* The last release of a context waits for its work. */
+    if (!abandon) cuda->driver.cuDevicePrimaryCtxRelease(cuda->gpu.handle);
+    free(cuda);
+}
+
+static const struct device_ops cuda_ops = {
+    .destroy = destroy,
+    .enter = enter,
+    .leave = leave,
+    .allocate = allocate,
+    .free = free_memory,
+    .copy = copy,
+    .mark = mark,
+    .order = order,
+    .wait = wait_for,
+    .passed = passed,
+    .native_stream = native_stream,
+    .range_begin = range_begin,
+    .range_end = range_end,
+};
+
+/* The context that the caller's stream belongs to. The default stream belongs to the current one, so with
+ * none current that is NULL. */
+static mten_status find_stream_context(const struct driver *driver, CUstream stream, CUcontext *context,
+                                       struct error *error) {
+    if (stream == CU_STREAM_PER_THREAD) /* NOLINT(performance-no-int-to-ptr) */
+        return FAIL_ARGUMENT(
+            error,
+            "the per-thread default stream cannot be adopted, since a context may move between threads");
+    CUresult result = driver->cuStreamGetCtx(stream, context);
+    bool is_default = !stream || stream == CU_STREAM_LEGACY; /* NOLINT(performance-no-int-to-ptr) */
+    if (result != CUDA_ERROR_INVALID_CONTEXT || !is_default)
+        return driver_check(driver, result, "cuStreamGetCtx", error);
+    *context = NULL;
+    return MTEN_OK;
+}
+
+static mten_status find_context_gpu(const struct driver *driver, CUcontext context, int *ordinal,
+                                    struct error *error) {
+    CUdevice wanted, handle;
+    TRY(DRIVER_CALL(driver, error, cuCtxPushCurrent, context));
+    mten_status status = DRIVER_CALL(driver, error, cuCtxGetDevice, &wanted);
+    driver->cuCtxPopCurrent(&context);
+    TRY(status);
+    for (*ordinal = 0; *ordinal < driver->gpu_count; ++*ordinal) {
+        TRY(DRIVER_CALL(driver, error, cuDeviceGet, &handle, *ordinal));
+        if (handle == wanted) break;
+    }
+    return MTEN_OK;
+}
+
+static mten_status choose_gpu(struct cuda_device *cuda, const struct cuda_device_options *options,
+                              struct error *error) {
+    const struct driver *driver = &cuda->driver;
+    int ordinal = options->ordinal;
+    CUcontext context = NULL;
+    if (options->has_stream) TRY(find_stream_context(driver, options->stream, &context, error));
+    if (ordinal == -1 && context) TRY(find_context_gpu(driver, context, &ordinal, error));
+    if (ordinal == -1) ordinal = options->local_rank % driver->gpu_count;
+    if (ordinal < 0 || ordinal >= driver->gpu_count)
+        return FAIL(error, MTEN_ERROR_UNAVAILABLE, "there is no GPU %d: this process sees %d", ordinal,
+                    driver->gpu_count);
+    TRY(driver_describe(driver, ordinal, &cuda->gpu, error));
+    cuda->base.ordinal = ordinal;
+    memcpy(cuda->base.uuid, cuda->gpu.uuid.bytes, sizeof cuda->base.uuid);
+    snprintf(cuda->base.name, sizeof cuda->base.name, "%s", cuda->gpu.name);
+    return MTEN_OK;
+}
+
+static mten_status open_streams(struct cuda_device *cuda, const struct cuda_device_options *options,
+                                struct error *error) {
+    const struct driver *driver = &cuda->driver;
+    if (options->has_stream) {
+        CUcontext context;
+        TRY(find_stream_context(driver, options->stream, &context, error));
+        if (context != cuda->context)
+            return FAIL_ARGUMENT(error, "the stream does not belong to the primary context of GPU %d",
+                                 cuda->base.ordinal);
+    }
+    /* A collective holds up other ranks, so its blocks go before those of a long kernel. */
+    int lowest, highest;
+    TRY(DRIVER_CALL(driver, error, cuCtxGetStreamPriorityRange, &lowest, &highest));
+    for (int stream = 0; stream < STREAM_COUNT; stream++) {
+        CUstream native = options->stream;
+        if (stream != STREAM_COMPUTE || !options->has_stream) {
+            TRY(DRIVER_CALL(driver, error, cuStreamCreateWithPriority, &native, CU_STREAM_NON_BLOCKING,
+                            stream == STREAM_COMM ? highest : lowest));
+            cuda->own_streams[stream] = native;
+        }
+        TRY(timeline_open(&cuda->timelines[stream], driver, native, error));
+    }
+    return MTEN_OK;
+}
+
+static mten_status open_device(struct cuda_device *cuda, const struct cuda_device_options *options,
+                               struct error *error) {
+    TRY(driver_open(&cuda->driver, error));
+    TRY(choose_gpu(cuda, options, error));
+    TRY(DRIVER_CALL(&cuda->driver, error, cuDevicePrimaryCtxRetain, &cuda->context, cuda->gpu.handle));
+    mten_status status = enter(&cuda->base, error);
+    if (status == MTEN_OK) {
+        status = open_streams(cuda, options, error);
+        if (status != MTEN_OK) close_streams(cuda);
+        leave(&cuda->base);
+    }
+    if (status != MTEN_OK) cuda->driver.cuDevicePrimaryCtxRelease(cuda->gpu.handle);
+    return status;
+}
+
+mten_status cuda_device_create(const struct cuda_device_options *options, const struct settings *settings,
+                               struct device **device, struct error *error) {
+    struct cuda_device *cuda = calloc(1, sizeof *cuda);
+    if (!cuda) return FAIL_MEMORY(error);
+    cuda->base.ops = &cuda_ops;
+    cuda->base.kind = MTEN_DEVICE_CUDA;
+    cuda->timeout = settings->timeout;
+    mten_status status = open_device(cuda, options, error);
+    if (status == MTEN_OK)
+        *device = &cuda->base;
+    else
+        free(cuda);
+    return status;
+}

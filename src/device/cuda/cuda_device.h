@@ -1,0 +1,15 @@
+/* What the CUDA kernels see of the CUDA device. */
+#ifndef DEVICE_CUDA_CUDA_DEVICE_H
+#define DEVICE_CUDA_CUDA_DEVICE_H
+
+#include "device/cuda/driver.h"
+#include "device/device.h"
+
+/* For a device of kind MTEN_DEVICE_CUDA. Both last as long as it does. */
+const struct driver *cuda_device_driver(const struct device *device);
+const struct gpu *cuda_device_gpu(const struct device *device);
+
+/* Blocks until all that was submitted to the three streams is done, as `wait` does. */
+mten_status cuda_device_drain(struct device *device, struct error *error);
+
+#endif
