@@ -39,6 +39,9 @@ mten_status mesh_axes_parse(const char *text, struct mesh_axes *axes, struct err
 mten_status mesh_axes_init(struct mesh_axes *axes, int count, const int64_t *sizes, const char *const *names,
                            struct error *error);
 
+/* Refuses a bad count, size or name, names that repeat, and more positions than an int holds. */
+mten_status mesh_axes_check(const struct mesh_axes *axes, struct error *error);
+
 /* With `ranks` NULL, position i is rank i. A size of -1 takes what the other axes leave of the ranks. */
 mten_status mesh_create(const struct world *world, const struct mesh_axes *axes, const int *ranks,
                         int rank_count, mten_device device, struct mesh **mesh, struct error *error);
@@ -58,6 +61,12 @@ int mesh_find_axis(const struct mesh *mesh, const char *name);
 
 void mesh_coordinates(const struct mesh *mesh, int position, int *coordinates);
 int mesh_position(const struct mesh *mesh, const int *coordinates);
+
+/* A group is the positions that differ only in the axes of a mask; its members are counted row-major.
+ * mesh_group_move changes `coordinates` to those of member `index` of their group. */
+int mesh_group_size(const struct mesh *mesh, unsigned axes);
+int mesh_group_index(const struct mesh *mesh, unsigned axes, const int *coordinates);
+void mesh_group_move(const struct mesh *mesh, unsigned axes, int index, int *coordinates);
 
 /* Writes what mesh_axes_parse reads, then the ranks unless they count from 0: "dp=2,tp=1 of ranks 3,1". */
 void mesh_write(const struct mesh *mesh, struct text *text);

@@ -13,6 +13,11 @@ struct placement {
     int order; /* Shard only, else 0; the axes that cut one dim are numbered 0, 1, ..., outermost first */
 };
 
+/* The op that combines two terms of a Partial: avg adds, and divides at the end. */
+static inline mten_reduce placement_combiner(mten_reduce reduce) {
+    return reduce == MTEN_AVG ? MTEN_SUM : reduce;
+}
+
 /* A plain value: it borrows its mesh and its cuts. Code that builds or edits one ends with
  * layout_canonicalize, and every other function expects that form, in which equal layouts have equal fields.
  */
@@ -50,6 +55,13 @@ int layout_piece_at(const struct layout *layout, int dim, const int *coordinates
 /* Where a piece starts; for piece == layout_pieces, the dim's length. Takes constant time. */
 int64_t layout_cut(const struct layout *layout, int dim, int piece);
 
+/* The inverse of layout_piece_at: sets the coordinates of the axes that cut `dim`, and leaves the others. */
+void layout_move_to_piece(const struct layout *layout, int dim, int piece, int *coordinates);
+/* The piece that holds `index`, which is below the dim's length. */
+int layout_piece_holding(const struct layout *layout, int dim, int64_t index);
+
+/* The box of the position at these coordinates. */
+void layout_box_at(const struct layout *layout, const int *coordinates, mten_box *box);
 /* The box of a rank of the world. Returns false, with a box of zero lengths, if it is not in the mesh. */
 bool layout_box(const struct layout *layout, int rank, mten_box *box);
 

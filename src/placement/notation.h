@@ -13,4 +13,7 @@ mten_status placements_parse(const char *text, struct arena *arena, mten_placeme
 void placements_write(const mten_placements *placements, struct text *text);
 void layout_write(const struct layout *layout, struct text *text);
 
+/* "sum" and so on, or "unknown". */
+const char *placement_reduce_name(mten_reduce reduce);
+
 #endif

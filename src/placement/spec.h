@@ -21,6 +21,8 @@ struct spec {
     bool member;                /* whether the table's rank is in the mesh */
     mten_box box;               /* of the table's rank */
     struct arena storage;
+    int64_t *key; /* under which the table lists it */
+    size_t key_words;
 };
 
 /* Gives a new reference. */
