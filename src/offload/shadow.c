@@ -1,0 +1,133 @@
+/* Shadows: making, sharing and copying strided windows on buffers. */
+#include "offload/shadow.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int64_t dense_bytes(const struct shadow *shadow) {
+    return shape_elements(&shadow->shape) * mten_dtype_bytes(shadow->dtype);
+}
+
+static int64_t offset_bytes(const struct shadow *shadow) {
+    return shadow->offset * mten_dtype_bytes(shadow->dtype);
+}
+
+static bool is_dense(const struct shadow *shadow) {
+    return strides_are_dense(&shadow->shape, shadow->strides);
+}
+
+mten_status shadow_create(const struct backend *backend, mten_dtype dtype, const mten_shape *shape,
+                          struct shadow *shadow, struct error *error) {
+    *shadow = (struct shadow){.dtype = dtype, .shape = *shape};
+    strides_dense(&shadow->shape, shadow->strides);
+    mten_status status =
+        buffer_create(backend->memory, backend->space, dense_bytes(shadow), &shadow->buffer, error);
+    if (status != MTEN_OK) *shadow = (struct shadow){0};
+    return status;
+}
+
+struct shadow shadow_share(const struct shadow *shadow) {
+    buffer_retain(shadow->buffer);
+    return *shadow;
+}
+
+void shadow_release(struct shadow *shadow) {
+    buffer_release(shadow->buffer);
+    *shadow = (struct shadow){0};
+}
+
+struct shadow shadow_window(const struct shadow *shadow, const mten_box *outer, const mten_box *inner) {
+    struct shadow window = *shadow;
+    window.shape = inner->shape;
+    /* An empty box may start anywhere, also outside the buffer. */
+    if (shape_elements(&inner->shape) > 0) window.offset += box_offset(outer, shadow->strides, inner);
+    return window;
+}
+
+struct view shadow_view(const struct shadow *shadow, void *address) {
+    struct view view = {.data = address ? (char *)address + offset_bytes(shadow) : NULL};
+    memcpy(view.strides, shadow->strides, sizeof view.strides);
+    return view;
+}
+
+mten_status shadow_assign(const struct backend *backend, const struct shadow *to, const struct shadow *from,
+                          struct error *error) {
+    if (!to->buffer || dense_bytes(to) == 0) return MTEN_OK;
+    bool whole = is_dense(to) && dense_bytes(to) == buffer_bytes(to->buffer);
+    struct access accesses[] = {{from->buffer, ACCESS_READ, NULL},
+                                {to->buffer, whole ? ACCESS_OVERWRITE : ACCESS_UPDATE, NULL}};
+    struct device *device = backend->device;
+    TRY(device->ops->enter(device, error));
+    mten_status status = buffers_resolve(backend->memory, STREAM_COMPUTE, accesses, 2, error);
+    if (status == MTEN_OK) {
+        struct box_copy box = {to->shape, shadow_view(to, accesses[1].address),
+                               shadow_view(from, accesses[0].address)};
+        status = backend->kernels->ops->copy(backend->kernels, STREAM_COMPUTE, mten_dtype_bytes(to->dtype),
+                                             &box, 1, error);
+        buffers_finish(backend->memory, STREAM_COMPUTE, accesses, 2);
+    }
+    device->ops->leave(device);
+    return status;
+}
+
+/* Gives `made` to the caller if it was filled, and "nothing" if not. */
+static mten_status hand_over(mten_status filled, struct shadow *made, struct shadow *result) {
+    if (filled != MTEN_OK) shadow_release(made);
+    *result = *made;
+    return filled;
+}
+
+mten_status shadow_clone(const struct backend *backend, const struct shadow *from, struct shadow *copy,
+                         struct error *error) {
+    struct shadow made = {0};
+    if (!from->buffer) return hand_over(MTEN_OK, &made, copy);
+    mten_status status = shadow_create(backend, from->dtype, &from->shape, &made, error);
+    if (status == MTEN_OK) status = shadow_assign(backend, &made, from, error);
+    return hand_over(status, &made, copy);
+}
+
+/* The same elements, dense; they are copied only if they were not. */
+static mten_status make_dense(const struct backend *backend, const struct shadow *from, struct shadow *dense,
+                              struct error *error) {
+    if (!is_dense(from)) return shadow_clone(backend, from, dense, error);
+    *dense = shadow_share(from);
+    return MTEN_OK;
+}
+
+mten_status shadow_read(const struct backend *backend, const struct shadow *shadow, void *to,
+                        struct error *error) {
+    if (!shadow->buffer || dense_bytes(shadow) == 0) return MTEN_OK;
+    struct shadow dense;
+    TRY(make_dense(backend, shadow, &dense, error));
+    mten_status status = buffer_read(dense.buffer, offset_bytes(&dense), to, dense_bytes(&dense), error);
+    shadow_release(&dense);
+    return status;
+}
+
+/* Both are dense, and one of them is in ordinary host memory. */
+static mten_status copy_across(struct memory *memory, const struct shadow *to, const struct shadow *from,
+                               struct error *error) {
+    bool from_host = buffer_space(from->buffer) == SPACE_HOST;
+    struct access host = {from_host ? from->buffer : to->buffer, from_host ? ACCESS_READ : ACCESS_OVERWRITE,
+                          NULL};
+    TRY(buffers_resolve(memory, STREAM_HOST, &host, 1, error));
+    mten_status status =
+        from_host ? buffer_write(to->buffer, 0, shadow_view(from, host.address).data, dense_bytes(to), error)
+                  : buffer_read(from->buffer, offset_bytes(from), host.address, dense_bytes(to), error);
+    buffers_finish(memory, STREAM_HOST, &host, 1);
+    return status;
+}
+
+mten_status shadow_transfer(const struct backend *from_backend, const struct shadow *from,
+                            const struct backend *to_backend, struct shadow *copy, struct error *error) {
+    if (from_backend->space == to_backend->space || !from->buffer)
+        return shadow_clone(to_backend, from, copy, error);
+    struct shadow made, dense = {0};
+    mten_status status = shadow_create(to_backend, from->dtype, &from->shape, &made, error);
+    if (status == MTEN_OK && dense_bytes(from) > 0) {
+        status = make_dense(from_backend, from, &dense, error);
+        if (status == MTEN_OK) status = copy_across(from_backend->memory, &made, &dense, error);
+    }
+    shadow_release(&dense);
+    return hand_over(status, &made, copy);
+}
