@@ -1,0 +1,77 @@
+/* A context holds all state: the ranks, the device, the caches and the last error.
+ *
+ * Programs are SPMD. A *collective* call is made by every rank of the context, with the same arguments and in
+ * the same order, also by ranks outside a tensor's mesh. A *local* call may be made by any rank alone. One
+ * thread uses a context at a time. */
+#ifndef MESHTEN_CONTEXT_H
+#define MESHTEN_CONTEXT_H
+
+#include <meshten/dtype.h>
+
+#include <stddef.h>
+
+typedef struct mten_context mten_context;
+
+struct CUstream_st; /* what cudaStream_t and CUstream point to */
+struct ncclComm;    /* what ncclComm_t points to */
+
+/* Set `size` to sizeof(mten_context_options). A zero field leaves the choice to its MTEN_ setting, or the
+ * default. */
+typedef struct mten_context_options {
+    size_t size;
+    mten_device device;
+    double timeout_seconds; /* the longest that any wait may last */
+
+    /* By default a rank takes the GPU of the adopted stream, else the one numbered as it is on its machine.
+     */
+    bool has_gpu;
+    int gpu;
+
+    /* Compute runs on this stream, in order with the caller's own work there. Set `adopt_stream` to adopt
+     * stream 0. */
+    struct CUstream_st *cuda_stream;
+    bool adopt_stream;
+
+    /* Carries device data. It has the context's ranks, in the same order, and stays the caller's. */
+    struct ncclComm *nccl_comm;
+} mten_context_options;
+
+/* Collective over the whole job; without mpirun the job is one rank. Starts MPI unless the caller has, and
+ * then ends it at exit. `options` may be NULL. On failure every rank gets NULL, and mten_last_error(NULL)
+ * says why. */
+MTEN_API mten_context *mten_context_create(const mten_context_options *options);
+
+/* Collective. Finishes pending work and frees the context's meshes, tensors and custom ops. A poisoned
+ * context is freed without waiting for anything. Takes NULL. */
+MTEN_API void mten_context_destroy(mten_context *context);
+
+/* Local. For NULL they give -1, 0 and MTEN_DEVICE_DEFAULT. */
+MTEN_API int mten_context_rank(const mten_context *context);
+MTEN_API int mten_context_size(const mten_context *context);
+MTEN_API mten_device mten_context_device(const mten_context *context);
+
+/* Local. The last failure, which later successes leave alone; MTEN_OK and "" if there was none. With NULL,
+ * this thread's last failure to create a context. The text holds until the next failure. */
+MTEN_API mten_status mten_last_status(const mten_context *context);
+MTEN_API const char *mten_last_error(const mten_context *context);
+
+/* Collective. Returns when the work of all earlier calls is done on every rank. */
+MTEN_API mten_status mten_sync(mten_context *context);
+
+/* Collective, with no traffic; returns the former setting. In strict mode an op fails if an input would have
+ * to move between ranks first. mten_redistribute still works, and so do the small exchanges inside a
+ * reduction. */
+MTEN_API bool mten_context_set_strict(mten_context *context, bool strict);
+
+/* A scope owns the tensors that calls return while it is the innermost one, and releases them at its end.
+ * Ending a scope ends those inside it. Local. */
+typedef struct mten_scope {
+    mten_context *context;
+    int64_t first_id;
+    int depth;
+} mten_scope;
+
+MTEN_API mten_scope mten_scope_begin(mten_context *context);
+MTEN_API void mten_scope_end(mten_scope scope);
+
+#endif

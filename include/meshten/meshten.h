@@ -1,0 +1,16 @@
+/* meshten: distributed tensors for C. This is the whole API but for the opt-in mpi.h and cuda.h. */
+#ifndef MESHTEN_MESHTEN_H
+#define MESHTEN_MESHTEN_H
+
+#include <meshten/context.h>
+#include <meshten/counters.h>
+#include <meshten/custom.h>
+#include <meshten/elementwise.h>
+#include <meshten/growable.h>
+#include <meshten/mesh.h>
+#include <meshten/npy.h>
+#include <meshten/ops.h>
+#include <meshten/redistribute.h>
+#include <meshten/tensor.h>
+
+#endif

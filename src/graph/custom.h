@@ -1,0 +1,18 @@
+/* A user's kernel, as the executor calls it. */
+#ifndef GRAPH_CUSTOM_H
+#define GRAPH_CUSTOM_H
+
+#include <meshten/custom.h>
+
+/* The op's operands are the tensors among its arguments, in order. */
+struct custom_call {
+    const char *name; /* outlives the context's counters */
+    int (*kernel)(const mten_kernel_call *call);
+    void *user;
+    bool strided_inputs;
+    int argument_count;
+    const void *plain[MTEN_MAX_ARGUMENTS]; /* NULL for a tensor */
+    size_t plain_bytes[MTEN_MAX_ARGUMENTS];
+};
+
+#endif

@@ -1,0 +1,28 @@
+/* A value: what a handle names. It is counted, and does not change while it is shared. */
+#ifndef GRAPH_VALUE_H
+#define GRAPH_VALUE_H
+
+#include "offload/shadow.h"
+#include "placement/spec.h"
+
+struct value {
+    int64_t references;
+    struct spec *spec;
+    struct shadow shadow; /* this rank's box; "nothing" outside the mesh */
+    /* The user may write the storage at any time, so it is never shared, and in-place ops write it where it
+     * is. */
+    bool exposed;
+};
+
+/* Retains the spec, and takes over the shadow, also on failure. */
+mten_status value_create(struct spec *spec, struct shadow *shadow, struct value **value, struct error *error);
+
+static inline struct value *value_retain(struct value *value) {
+    value->references++;
+    return value;
+}
+
+/* Takes NULL. */
+void value_release(struct value *value);
+
+#endif

@@ -1,0 +1,77 @@
+/* The attributes of an op: whatever is not an operand. One table describes them, for cache keys and programs.
+ */
+#ifndef OPS_ATTRIBUTES_H
+#define OPS_ATTRIBUTES_H
+
+#include "placement/spec.h"
+
+struct length_list {
+    int count;
+    const int64_t *length;
+};
+
+struct spec_list {
+    int count;
+    struct spec *const *spec;
+};
+
+/* As the user gave them: a lowering checks them. Only those that the op declares are read. */
+struct attributes {
+    const struct mesh *mesh;
+    mten_dtype dtype;
+    mten_shape shape;
+    mten_placements placements; /* where optional, a count of 0 is "not given" */
+    mten_dims dims;
+    int64_t dim, start, stop, step, reserve;
+    bool keepdim;
+    double correction;
+    struct length_list lengths;
+    struct spec_list specs; /* of a custom op: what its inputs must be, then what its outputs are */
+};
+
+/* Bits, in the order of attribute_table. */
+enum {
+    HAS_MESH = 1 << 0,
+    HAS_DTYPE = 1 << 1,
+    HAS_SHAPE = 1 << 2,
+    HAS_PLACEMENTS = 1 << 3,
+    HAS_DIMS = 1 << 4,
+    HAS_DIM = 1 << 5,
+    HAS_START = 1 << 6,
+    HAS_STOP = 1 << 7,
+    HAS_STEP = 1 << 8,
+    HAS_RESERVE = 1 << 9,
+    HAS_KEEPDIM = 1 << 10,
+    HAS_CORRECTION = 1 << 11,
+    HAS_LENGTHS = 1 << 12,
+    HAS_SPECS = 1 << 13,
+    ATTRIBUTE_COUNT = 14
+};
+
+enum attribute_type {
+    TYPE_MESH,
+    TYPE_DTYPE,
+    TYPE_SHAPE,
+    TYPE_PLACEMENTS,
+    TYPE_DIMS,
+    TYPE_INT,
+    TYPE_BOOL,
+    TYPE_FLOAT,
+    TYPE_LENGTHS,
+    TYPE_SPECS
+};
+
+struct attribute {
+    const char *name; /* as in programs */
+    enum attribute_type type;
+    size_t offset; /* in struct attributes */
+};
+
+extern const struct attribute attribute_table[ATTRIBUTE_COUNT];
+
+/* What an optional attribute is when a program leaves it out. */
+static inline struct attributes attributes_default(void) {
+    return (struct attributes){.stop = INT64_MAX, .step = 1, .correction = 1};
+}
+
+#endif

@@ -1,0 +1,74 @@
+/* The table of ops. An op is one row, defined in the file of its family and listed here. */
+#ifndef OPS_OP_H
+#define OPS_OP_H
+
+#include "ops/attributes.h"
+
+#include <limits.h>
+
+struct builder;
+struct op;
+
+struct operand {
+    struct spec *spec; /* NULL for a scalar */
+    mten_scalar scalar;
+};
+
+struct op_call {
+    const struct op *op;
+    bool in_place; /* the result takes the place of operand 0, with its dtype and, unless it grows, its layout
+                    */
+    int count;
+    const struct operand *operands;
+    const struct attributes *attributes; /* may be NULL if the op declares none */
+};
+
+enum op_form {
+    FORM_PLAIN,   /* "sum" */
+    FORM_BOTH,    /* "add" and "add_" */
+    FORM_IN_PLACE /* "assign_"; the name is the row's as it stands */
+};
+
+enum { OP_MAX_NAMED = 2, OP_ANY_COUNT = INT_MAX };
+
+struct op {
+    const char *name;
+    enum op_form form;
+    int least, most;  /* operands */
+    unsigned scalars; /* the mask of operands that may be scalars */
+    /* The last operands, if a program writes them like attributes ("seed"). They are always scalars. */
+    const char *named[OP_MAX_NAMED];
+    unsigned attributes, optional; /* HAS_ masks; `optional` is part of `attributes` */
+    bool stores_scalars;           /* its scalars become elements, so they must fit the result's dtype */
+
+    /* Checks the call and says, through the builder, how to compute it. It runs once for many calls, so of a
+     * scalar it may use only the kind, and whether it is finite, zero or negative. The operand counts are
+     * checked, the tensors are on one mesh, and operand i is slot i. */
+    mten_status (*lower)(struct builder *builder, const struct op_call *call);
+    const void *detail; /* for rows that share a lowering */
+};
+
+/* clang-format off */
+#define EVERY_OP(X) \
+    X(op_full) X(op_arange) X(op_rand) X(op_randn) \
+    X(op_redistribute) X(op_custom) X(op_matmul) \
+    X(op_add) X(op_sub) X(op_mul) X(op_div) X(op_floor_div) X(op_mod) X(op_pow) \
+    X(op_lshift) X(op_rshift) X(op_and) X(op_or) X(op_xor) \
+    X(op_lt) X(op_le) X(op_gt) X(op_ge) X(op_eq) X(op_ne) X(op_maximum) X(op_minimum) \
+    X(op_neg) X(op_abs) X(op_not) X(op_exp) X(op_log) X(op_sqrt) X(op_rsqrt) X(op_tanh) X(op_sigmoid) X(op_erf) \
+    X(op_sin) X(op_cos) X(op_floor) X(op_ceil) X(op_relu) X(op_silu) X(op_gelu) X(op_gelu_tanh) \
+    X(op_cast) X(op_where) X(op_clamp) X(op_fill) \
+    X(op_sum) X(op_mean) X(op_prod) X(op_amax) X(op_amin) X(op_any) X(op_all) X(op_norm) X(op_var) \
+    X(op_argmax) X(op_argmin) X(op_cumsum) X(op_softmax) X(op_log_softmax) \
+    X(op_reshape) X(op_permute) X(op_expand) X(op_slice) X(op_split) X(op_assign) X(op_concat) \
+    X(op_growable) X(op_push) X(op_grow) X(op_rebalance)
+/* clang-format on */
+
+#define DECLARE_OP(row) extern const struct op row;
+EVERY_OP(DECLARE_OP)
+#undef DECLARE_OP
+
+/* The row that a program means by `name`, and whether in place; NULL if there is none. */
+const struct op *op_find(const char *name, bool *in_place);
+
+#endif

@@ -1,0 +1,94 @@
+/* A recipe is an op lowered for one rank and one set of input specs: a list of actions over slots. A slot is
+ * a global tensor, of which an action sees this rank's box. Recipes are immutable, and cached. */
+#ifndef OPS_RECIPE_H
+#define OPS_RECIPE_H
+
+#include "kernels/kernels.h"
+#include "ops/op.h"
+#include "redistribute/plan.h"
+
+enum action_kind {
+    ACTION_MOVE, /* the only one that involves other ranks, or ranks outside the mesh */
+    ACTION_MAP,
+    ACTION_REDUCE,
+    ACTION_SCAN,
+    ACTION_MATMUL,
+    ACTION_VIEW,
+    ACTION_RESHAPE,
+    ACTION_EMPTY,
+    ACTION_PASTE,
+    ACTION_APPEND,
+    ACTION_CUSTOM
+};
+
+/* An input of a map: one of the action's inputs, broadcast from the right, or an index. */
+struct map_input {
+    int input;         /* -1 for an index */
+    struct view index; /* its origin and strides */
+};
+
+/* A scalar of a map: one of the call's operands, or a constant. */
+struct map_scalar {
+    int operand; /* -1 for a constant */
+    mten_scalar constant;
+};
+
+struct map_action {
+    struct map map;
+    struct map_input inputs[MAP_MAX_INPUTS];
+    struct map_scalar scalars[MAP_MAX_SCALARS];
+    mten_shape shape;   /* the box that it runs over */
+    unsigned dims;      /* reduce */
+    mten_reduce reduce; /* reduce */
+    int dim;            /* scan */
+};
+
+/* Output dim d walks input dim from[d], `step[d]` elements at a time; with -1 it repeats one element.
+ * `start`, by input dim, is the local index of the first element. */
+struct window {
+    int from[MTEN_MAX_DIMS];
+    int64_t step[MTEN_MAX_DIMS];
+    int64_t start[MTEN_MAX_DIMS];
+};
+
+struct action {
+    enum action_kind kind;
+    int input_count, output_count;
+    int *inputs, *outputs; /* slots */
+    union {
+        struct {
+            struct plan *plan;
+            bool may_view; /* the output may keep the input's larger buffer alive */
+        } move;
+        struct map_action *map;
+        struct window view;
+        int64_t paste_start[MTEN_MAX_DIMS]; /* local */
+        struct {
+            int dim;
+            int64_t reserve; /* local length */
+        } append;
+    };
+};
+
+struct slot {
+    struct spec *spec; /* NULL for a scalar operand */
+    int last_reader;   /* an action; the number of actions for a result */
+};
+
+struct recipe {
+    int64_t references;
+    int operand_count; /* they are the first slots */
+    int slot_count, action_count, result_count;
+    struct slot *slots;
+    struct action *actions;
+    int *results;
+    struct arena storage;
+};
+
+/* Checks the call and lowers it. With `strict`, no input may move between ranks unasked. */
+mten_status recipe_build(struct spec_table *specs, const struct op_call *call, bool strict,
+                         struct recipe **recipe, struct error *error);
+
+void recipe_release(struct recipe *recipe);
+
+#endif

@@ -1,0 +1,39 @@
+/* The one way that a public op call takes: check the handles, run the op, hand out or rebind the results. */
+#ifndef TENSOR_CALL_H
+#define TENSOR_CALL_H
+
+#include "graph/custom.h"
+#include "ops/op.h"
+
+#include <meshten/tensor.h>
+
+struct argument {
+    mten_tensor *tensor;
+    mten_scalar scalar; /* its kind is 0 for a tensor */
+};
+
+struct call {
+    const struct op *op;
+    bool in_place;
+    int count;
+    const struct argument *arguments;
+    const struct attributes *attributes;
+    const struct custom_call *custom; /* for op_custom */
+};
+
+/* `context` may be NULL if there is a tensor to take it from. An in-place call has no results; another must
+ * give `result_count`, which are NULL on failure. A failure is recorded in the context. */
+mten_status call_op(mten_context *context, const struct call *call, int result_count, mten_tensor **results);
+
+/* The same for one result. */
+mten_tensor *call_one(mten_context *context, const struct call *call);
+
+/* Short forms. `attributes` may be NULL. */
+mten_tensor *call_unary(const struct op *op, mten_tensor *x, const struct attributes *attributes);
+mten_tensor *call_binary(const struct op *op, mten_tensor *a, mten_tensor *b);
+mten_tensor *call_scalar_second(const struct op *op, mten_tensor *a, mten_scalar b);
+mten_tensor *call_scalar_first(const struct op *op, mten_scalar a, mten_tensor *b);
+mten_status call_in_place(const struct op *op, mten_tensor *target, struct argument source,
+                          const struct attributes *attributes);
+
+#endif

@@ -1,0 +1,68 @@
+/* The inside of a context, and how a public call enters and leaves it. */
+#ifndef TENSOR_CONTEXT_H
+#define TENSOR_CONTEXT_H
+
+#include "graph/engine.h"
+
+#include <meshten/meshten.h>
+
+#include <stdatomic.h>
+
+struct mten_mesh {
+    mten_context *context;
+    struct mesh *mesh;
+    mten_mesh *next;
+};
+
+struct mten_context {
+    struct settings settings;
+    struct counters counters;
+    struct comm *comm;
+    struct memory *memory;
+    struct engine engine;
+    int rank;
+    mten_device device;
+
+    struct error error; /* the last failure */
+    bool poisoned;
+    bool busy; /* inside a call, so that a callback cannot make another */
+
+    mten_mesh *meshes;
+    mten_custom *customs;
+    mten_request *requests; /* in flight, oldest first */
+    struct arena storage;   /* lasts as long as the context */
+
+    mten_tensor *newest;         /* of the list of all handles */
+    _Atomic(mten_tensor *) dead; /* released by any thread, to be freed by the next call */
+    int64_t next_id;
+    int scope_depth;
+};
+
+/* A public call that does work is
+ *
+ *     TRY(context_enter(context));
+ *     return context_leave(context, "name", work(..., &context->error));
+ *
+ * Entering refuses a poisoned context and makes its device current. Leaving undoes that and reports the
+ * status. */
+mten_status context_enter(mten_context *context);
+mten_status context_leave(mten_context *context, const char *name, mten_status status);
+
+/* Returns `status`. A failure, described in context->error, gets the call's name and the rank; one that
+ * poisons is announced to the peers. For calls that need no device, in place of the pair above. */
+mten_status context_report(mten_context *context, const char *name, mten_status status);
+
+/* For a NULL handle: the status of the earlier failure that it stands for. `context` may be NULL. */
+mten_status context_pass_failure(mten_context *context, const char *name);
+
+/* Copies a user's option struct, which begins with its size, over a zeroed one of ours. `given` may be NULL.
+ */
+mten_status options_copy(void *ours, size_t our_bytes, const void *given, struct error *error);
+
+/* The handle of a mesh of this context. */
+mten_mesh *context_mesh_handle(const mten_context *context, const struct mesh *mesh);
+
+/* The mesh of one axis over all ranks. */
+mten_status context_world_mesh(mten_context *context, mten_device device, const struct mesh **mesh);
+
+#endif

@@ -1,0 +1,55 @@
+/* Tensor handles, and tensors made from host data. */
+#ifndef TENSOR_HANDLE_H
+#define TENSOR_HANDLE_H
+
+#include "tensor/context.h"
+
+struct mten_tensor {
+    atomic_long references;
+    mten_context *context;
+    struct value *value;
+    int64_t id;
+    int scope_depth; /* of the scope that owns a reference; 0 for none */
+    mten_tensor *older, *newer, *next_dead;
+
+    struct buffer *acquired; /* fixed for the user's view */
+    enum { VIEW_NONE, VIEW_READ, VIEW_WRITE } view;
+    bool wrapped;
+
+    bool growable;
+    int grow_dim;
+    mten_scalar grow_fill;
+};
+
+static inline struct spec *tensor_spec(const mten_tensor *tensor) {
+    return tensor->value->spec;
+}
+
+/* Takes over the value, also on failure. The innermost scope owns the handle. */
+mten_status handle_create(mten_context *context, struct value *value, mten_tensor **tensor);
+
+/* Frees the handles that were released; or all of them. */
+void handles_collect(mten_context *context);
+void handles_free(mten_context *context);
+
+/* Ends the user's view, if there is one. */
+void handle_drop_view(mten_tensor *tensor);
+
+/* Checks a user's description of a tensor, and gives a reference to its spec. */
+mten_status spec_from_user(const mten_mesh *mesh, mten_dtype dtype, const mten_shape *shape,
+                           const mten_placements *placements, struct spec **spec);
+
+/* Where the elements of a tensor come from. `read` fills dense host memory with a box, which is not empty and
+ * at most a few MiB. */
+struct box_source {
+    mten_status (*read)(void *state, const mten_box *box, void *to, struct error *error);
+    void *state;
+    bool gives_terms; /* it has this rank's term of a Partial, not the value */
+};
+
+/* Collective, between context_enter and context_leave. Each rank reads its own box, and all agree on the
+ * status. `status` is this rank's so far. */
+mten_status tensor_from_source(mten_context *context, struct spec *spec, const struct box_source *source,
+                               mten_status status, mten_tensor **tensor);
+
+#endif
