@@ -1,0 +1,133 @@
+/* MPI can be started and ended once in a process, so that alone is state outside a context. */
+#include "comm/state.h"
+
+#include "base/util.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+/* MPI leaks what it allocates as it starts, and unloads its plug-ins as it ends, after which their leaks
+ * could not be told from ours. */
+#define LEAKS_IGNORE() __lsan_disable()
+#define LEAKS_HEED() __lsan_enable()
+#define LEAKS_CHECK() __lsan_do_leak_check()
+#else
+#define LEAKS_IGNORE() (void)0
+#define LEAKS_HEED() (void)0
+#define LEAKS_CHECK() (void)0
+#endif
+
+/* How long a failed rank stays at its exit. A launcher kills the job when a rank ends without MPI_Finalize,
+ * so this is the time that the others have to report the error. */
+static const double exit_grace_seconds = 2;
+
+static struct {
+    pthread_mutex_t lock;
+    pid_t starter; /* a forked child inherits the exit handler, but is no rank */
+    MPI_Comm exits;
+    struct comm *live, *kept; /* the newest first */
+} process = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+bool process_mpi_ended(void) {
+    int ended = 0;
+    MPI_Finalized(&ended);
+    return ended;
+}
+
+void process_list(struct comm *comm) {
+    pthread_mutex_lock(&process.lock);
+    comm->next = process.live;
+    process.live = comm;
+    pthread_mutex_unlock(&process.lock);
+}
+
+void process_unlist(struct comm *comm, bool keep) {
+    pthread_mutex_lock(&process.lock);
+    struct comm **link = &process.live;
+    while (*link != comm)
+        link = &(*link)->next;
+    *link = comm->next;
+    if (keep) {
+        comm->next = process.kept;
+        process.kept = comm;
+    }
+    pthread_mutex_unlock(&process.lock);
+}
+
+static bool all_ranks_exit_soon(void) {
+    MPI_Request request;
+    int done = 0;
+    if (MPI_Ibarrier(process.exits, &request) != MPI_SUCCESS) return false;
+    struct patience patience = {0};
+    while (MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && !done)
+        if (patience_pause(&patience) > exit_grace_seconds) break;
+    return done;
+}
+
+/* MPI_Finalize waits for every rank without limit, so after a failure it is called only if all are there. */
+static void end_mpi(void) {
+    if (getpid() != process.starter || process_mpi_ended()) return;
+    bool failed = false;
+    for (struct comm *comm = process.live; comm; comm = comm->next) {
+        comm->settings = &comm->first_settings;
+        comm_take_leave(comm);
+        failed |= comm->failure.status != MTEN_OK;
+    }
+    for (const struct comm *comm = process.kept; comm; comm = comm->next)
+        failed |= comm->failure.status != MTEN_OK;
+    LEAKS_CHECK();
+    if (failed && !all_ranks_exit_soon()) return;
+    MPI_Comm_free(&process.exits);
+    MPI_Finalize();
+}
+
+static bool was_launched(void) {
+    static const char *const signs[] = {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK",   "PMI_RANK",
+                                        "SLURM_STEP_ID",        "ALPS_APP_PE", "FLUX_JOB_ID",
+                                        "JSM_NAMESPACE_RANK"};
+    for (int sign = 0; sign < COUNT_OF(signs); sign++)
+        if (getenv(signs[sign])) return true;
+    return false;
+}
+
+/* Left to itself, a lone Open MPI process starts a daemon and probes every network, which is slow and may
+ * print warnings. The user's own values win, and ours are taken back so that no child inherits them. */
+static int init_mpi(void) {
+    static const char *const alone[][2] = {
+        {"OMPI_MCA_ess_singleton_isolated", "1"}, {"OMPI_MCA_pml", "ob1"}, {"OMPI_MCA_btl", "self"}};
+    bool launched = was_launched(), set[COUNT_OF(alone)];
+    for (int i = 0; i < COUNT_OF(alone); i++)
+        set[i] = !launched && !getenv(alone[i][0]) && setenv(alone[i][0], alone[i][1], 0) == 0;
+    int provided;
+    LEAKS_IGNORE();
+    int result = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
+    if (result == MPI_SUCCESS) result = MPI_Comm_dup(MPI_COMM_WORLD, &process.exits);
+    if (result == MPI_SUCCESS) result = MPI_Comm_set_errhandler(process.exits, MPI_ERRORS_RETURN);
+    LEAKS_HEED();
+    for (int i = 0; i < COUNT_OF(alone); i++)
+        if (set[i]) unsetenv(alone[i][0]);
+    return result;
+}
+
+static mten_status start_mpi(bool may_start, struct error *error) {
+    if (process_mpi_ended())
+        return FAIL(error, MTEN_ERROR_UNAVAILABLE, "MPI has been finalised, and cannot be started again");
+    int started = 0;
+    MPI_Initialized(&started);
+    if (started) return MTEN_OK;
+    if (!may_start) return FAIL_ARGUMENT(error, "a communicator was given, but MPI has not been started");
+    int result = init_mpi();
+    if (result != MPI_SUCCESS) return FAIL(error, MTEN_ERROR_COMM, "MPI did not start (error %d)", result);
+    process.starter = getpid();
+    return atexit(end_mpi) == 0 ? MTEN_OK : FAIL_MEMORY(error);
+}
+
+mten_status process_need_mpi(bool may_start, struct error *error) {
+    pthread_mutex_lock(&process.lock);
+    mten_status status = start_mpi(may_start, error);
+    pthread_mutex_unlock(&process.lock);
+    return status;
+}

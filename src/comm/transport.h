@@ -1,0 +1,87 @@
+/* What carries tensor data between ranks: one interface over resolved addresses, with MPI and NCCL behind it.
+ * A failure here is also recorded in the comm, and every later call fails with it. */
+#ifndef COMM_TRANSPORT_H
+#define COMM_TRANSPORT_H
+
+#include "base/counters.h"
+#include "comm/comm.h"
+
+/* Never empty, and never to the rank itself. */
+struct message {
+    int peer;
+    void *data;
+    int64_t bytes;
+};
+
+/* Messages that pass together. With one tag, those between two ranks match in the order of their starts. */
+struct exchange {
+    const char *name; /* for errors; static */
+    int tag;
+    int64_t call_bytes; /* the most that one MPI call carries; the same on both sides */
+    int send_count, receive_count;
+    struct message *sends, *receives; /* read only by `start` */
+
+    /* The transport's own, all zero unless the exchange is in flight. */
+    struct request *requests;
+    int64_t request_count, completed;
+};
+
+/* One of a transport's own collectives, among ranks that each have a share of `elements`. An all-gather
+ * writes, and a reduce-scatter reads, all shares one after another. An all-gather's `from` may be this rank's
+ * place in `to`, and an all-reduce's may be `to`. */
+struct collective {
+    enum step_kind kind;
+    mten_dtype dtype;
+    mten_reduce reduce; /* MTEN_AVG is a sum here */
+    int64_t elements;
+    const void *from;
+    void *to;
+};
+
+struct transport;
+struct transport_group;
+
+struct transport_ops {
+    mten_status (*start)(struct transport *transport, struct exchange *exchange, struct error *error);
+
+    /* These two are NULL for a transport that is `on_stream`. After a failed start or wait, call `cancel`. It
+     * never blocks, and returns false if the messages' memory may still be touched. */
+    mten_status (*wait)(struct transport *transport, struct exchange *exchange, struct error *error);
+    bool (*cancel)(struct transport *transport, struct exchange *exchange);
+
+    /* The rest is NULL for a transport that only moves bytes. */
+
+    /* Whether it has that collective, with the meaning that our own kernels give it. */
+    bool (*offers)(enum step_kind kind, mten_dtype dtype, mten_reduce reduce);
+    /* Collective over the world the first time that a grid and its axes are seen. Gives the ranks whose
+     * coordinates differ from this one's only in those axes, by position, or NULL outside the mesh. */
+    mten_status (*join)(struct transport *transport, const struct mesh *mesh, unsigned axes,
+                        struct transport_group **group, struct error *error);
+    mten_status (*run)(struct transport *transport, struct transport_group *group,
+                       const struct collective *call, struct error *error);
+
+    /* A failure of work that was queued earlier. */
+    mten_status (*check)(struct transport *transport, struct error *error);
+    /* Ends queued work without waiting for peers. */
+    void (*abort)(struct transport *transport);
+    void (*destroy)(struct transport *transport);
+};
+
+struct transport {
+    const struct transport_ops *ops;
+    const char *name;
+    /* It takes device addresses, and its work is queued on STREAM_COMM. Otherwise it takes host addresses. */
+    bool on_stream;
+    struct comm *comm;
+};
+
+/* What carries data of that device. */
+struct transport *comm_transport(struct comm *comm, mten_device device);
+
+/* A tag that no other call in flight has. Every rank takes tags at the same points of the call sequence. */
+int comm_next_tag(struct comm *comm);
+
+/* Takes over an allocation that has to outlive a cancelled exchange, and never frees it. */
+void comm_keep_for_good(struct comm *comm, void *allocation);
+
+#endif
