@@ -187,3 +187,15 @@ void mesh_write(const struct mesh *mesh, struct text *text) {
     for (int position = 0; position < mesh->size; position++)
         text_add(text, "%s%d", position ? "," : " of ranks ", mesh->ranks[position]);
 }
+
+void mesh_write_axes(const struct mesh *mesh, unsigned axes, struct text *text) {
+    for (int axis = 0; axis < mesh->axes.count; axis++) {
+        if (!has_bit(axes, axis)) continue;
+        if (mesh->axes.name[axis][0])
+            text_add(text, "%s", mesh->axes.name[axis]);
+        else
+            text_add(text, "axis %d", axis);
+        int left = __builtin_popcount(axes >> (axis + 1));
+        if (left > 0) text_add(text, "%s", left == 1 ? " and " : ", ");
+    }
+}

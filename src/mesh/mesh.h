@@ -71,4 +71,7 @@ void mesh_group_move(const struct mesh *mesh, unsigned axes, int index, int *coo
 /* Writes what mesh_axes_parse reads, then the ranks unless they count from 0: "dp=2,tp=1 of ranks 3,1". */
 void mesh_write(const struct mesh *mesh, struct text *text);
 
+/* Writes the axes of a mask, by name where they have one: "dp and axis 1". */
+void mesh_write_axes(const struct mesh *mesh, unsigned axes, struct text *text);
+
 #endif

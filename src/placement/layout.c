@@ -171,6 +171,18 @@ void layout_box_at(const struct layout *layout, const int *coordinates, mten_box
     }
 }
 
+mten_shape layout_longest_pieces(const struct layout *layout) {
+    const int origin[MTEN_MAX_AXES] = {0};
+    mten_box first; /* of the default chunks, the first is a longest */
+    layout_box_at(layout, origin, &first);
+    for (int dim = 0; dim < layout->shape.ndim; dim++) {
+        const int64_t *cuts = layout->cuts[dim];
+        for (int piece = cuts ? layout_pieces(layout, dim) - 1 : 0; piece > 0; piece--)
+            first.shape.length[dim] = max_i64(first.shape.length[dim], cuts[piece + 1] - cuts[piece]);
+    }
+    return first.shape;
+}
+
 bool layout_box(const struct layout *layout, int rank, mten_box *box) {
     const struct mesh *mesh = layout->mesh;
     if (rank < 0 || rank >= mesh->world->size || mesh->positions[rank] < 0) {

@@ -60,6 +60,9 @@ void layout_move_to_piece(const struct layout *layout, int dim, int piece, int *
 /* The piece that holds `index`, which is below the dim's length. */
 int layout_piece_holding(const struct layout *layout, int dim, int64_t index);
 
+/* The length of the longest piece of each dim, which is the shape of the largest box. */
+mten_shape layout_longest_pieces(const struct layout *layout);
+
 /* The box of the position at these coordinates. */
 void layout_box_at(const struct layout *layout, const int *coordinates, mten_box *box);
 /* The box of a rank of the world. Returns false, with a box of zero lengths, if it is not in the mesh. */

@@ -22,7 +22,7 @@ struct plan_step {
     /* Each element of `to` is made from `terms` values, in the order of their source positions, and then
      * divided. Without a reduction both numbers are 1. */
     int terms;
-    mten_reduce reduce;
+    mten_reduce reduce; /* never avg, which is a sum with a divisor */
     int64_t divisor;
 
     /* The receives come in runs of `terms` with one box, and the runs tile `to`. An all-reduce lists no
@@ -36,14 +36,16 @@ struct plan_step {
 
     /* For the four collectives, the ranks that take part with this one: their coordinates differ only in the
      * axes of the mask `group_axes` of `mesh`, and they are listed by position. All groups have the same
-     * size. */
+     * size; a rank outside the mesh has none. Where an axis goes from Replicate to Shard in the same step,
+     * the sends of a collective other than an all-reduce cover only a part of `from`. */
     const struct mesh *mesh;
     unsigned group_axes;
     int group_size;
     int *group;
 
     /* The same on all ranks: no rank holds more elements in `from`, or receives more, own terms included.
-     * Ranks derive the number of rounds from it. */
+     * Ranks derive the number of rounds from it. In an all-reduce a rank receives the terms of one flat
+     * chunk. */
     int64_t peak_elements;
 };
 
@@ -69,7 +71,7 @@ struct plan_summary {
     int step_count;
     struct {
         enum step_kind kind;
-        unsigned group_axes; /* of a collective, on the source mesh */
+        unsigned group_axes; /* of a collective, on the source mesh; 0 if it runs on another grid */
         int64_t received_bytes_max, received_bytes_total;
     } steps[2];
     int64_t received_bytes_max, received_bytes_total;
