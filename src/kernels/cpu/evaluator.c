@@ -1,0 +1,165 @@
+/* Gives each instruction of a map its room, and evaluates tiles. */
+#include "kernels/cpu/evaluator.h"
+
+#include "kernels/scalar_rules.h"
+#include "kernels/scalar_table.h"
+
+static unsigned find_steady_inputs(const struct tiling *tiling, int input_count) {
+    unsigned steady = 0;
+    for (int input = 0; input < input_count; input++) {
+        const int64_t *strides = tiling->iteration.strides[input];
+        if (strides[tiling->row_dim] == 0 || strides[tiling->column_dim] == 0) steady |= 1U << input;
+    }
+    return steady;
+}
+
+static void trace_dependencies(struct evaluator *evaluator, const struct map *map) {
+    struct evaluator_step *steps = evaluator->steps;
+    for (int at = 0; at < map->count; at++) {
+        const struct map_instruction *instruction = &map->instructions[at];
+        unsigned inputs = instruction->op <= MAP_INDEX ? 1U << instruction->argument[0] : 0;
+        for (int argument = map_op_arity(instruction->op) - 1; argument >= 0; argument--) {
+            inputs |= steps[instruction->argument[argument]].inputs;
+            steps[instruction->argument[argument]].last_use = (uint8_t)at;
+        }
+        steps[at] = (struct evaluator_step){.inputs = (uint16_t)inputs,
+                                            .bytes = (uint8_t)mten_dtype_bytes(instruction->dtype),
+                                            .last_use = (uint8_t)at,
+                                            .output = -1,
+                                            .steady = (inputs & ~evaluator->steady_inputs) == 0};
+    }
+    for (int output = 0; output < map->output_count; output++)
+        steps[map->outputs[output]].last_use = map->count;
+}
+
+/* Rooms are used again as soon as they are free, which keeps a long map inside the first-level cache. A
+ * steady value lasts from tile to tile, so it has a room to itself. */
+static void assign_rooms(struct evaluator *evaluator, const struct map *map) {
+    char *vacant[MAP_MAX_INSTRUCTIONS];
+    int vacant_count = 0, opened = 0;
+    for (int at = 0; at < map->count; at++) {
+        struct evaluator_step *step = &evaluator->steps[at];
+        bool reuses = !step->steady && vacant_count > 0;
+        step->room = reuses ? vacant[--vacant_count] : evaluator->cpu->values[opened++].bytes;
+        const uint8_t *arguments = map->instructions[at].argument;
+        for (int argument = map_op_arity(map->instructions[at].op) - 1; argument >= 0; argument--) {
+            const struct evaluator_step *read = &evaluator->steps[arguments[argument]];
+            bool repeated = argument > 0 && (arguments[argument] == arguments[argument - 1] ||
+                                             arguments[argument] == arguments[0]);
+            if (read->last_use == at && !read->steady && !repeated) vacant[vacant_count++] = read->room;
+        }
+    }
+}
+
+void evaluator_begin(struct evaluator *evaluator, struct cpu_kernels *cpu, const struct map_call *call,
+                     const struct tiling *tiling) {
+    evaluator->cpu = cpu;
+    evaluator->call = call;
+    evaluator->tiling = tiling;
+    evaluator->steady_inputs = find_steady_inputs(tiling, call->map->input_count);
+    evaluator->last_pitch = 0;
+    for (int input = 0; input < call->map->input_count; input++)
+        evaluator->last_offset[input] = 0;
+    trace_dependencies(evaluator, call->map);
+    assign_rooms(evaluator, call->map);
+}
+
+/* Whether the memory of an output is also an input that is still needed after instruction `at`. */
+static bool is_read_later(const struct evaluator *evaluator, const void *data, int at) {
+    const struct map_call *call = evaluator->call;
+    for (int load = 0; load < call->map->count; load++) {
+        const struct map_instruction *instruction = &call->map->instructions[load];
+        if (instruction->op == MAP_LOAD && call->inputs[instruction->argument[0]].data == data &&
+            evaluator->steps[load].last_use > at)
+            return true;
+    }
+    return false;
+}
+
+void evaluator_write_through(struct evaluator *evaluator) {
+    const struct map_call *call = evaluator->call;
+    for (int output = 0; output < call->map->output_count; output++) {
+        int at = call->map->outputs[output];
+        if (!evaluator->steps[at].steady && !is_read_later(evaluator, call->outputs[output].data, at))
+            evaluator->steps[at].output = (int8_t)output;
+    }
+}
+
+/* The steady inputs whose tile is not what it was. */
+static unsigned find_changed_inputs(struct evaluator *evaluator) {
+    const struct tiling *tiling = evaluator->tiling;
+    unsigned changed = 0;
+    for (unsigned left = evaluator->steady_inputs; left; left &= left - 1) {
+        int input = __builtin_ctz(left);
+        if (tiling->offset[input] != evaluator->last_offset[input]) changed |= 1U << input;
+        evaluator->last_offset[input] = tiling->offset[input];
+    }
+    int64_t pitch = tiling->rows > 1 ? tiling->columns : 0;
+    if (pitch != evaluator->last_pitch) changed = evaluator->steady_inputs;
+    evaluator->last_pitch = pitch;
+    return changed;
+}
+
+static void write_indices(const struct evaluator *evaluator, int input, int64_t *to) {
+    const struct tiling *tiling = evaluator->tiling;
+    int64_t first = evaluator->call->inputs[input].origin + tiling->offset[input];
+    int64_t row_stride = tiling->iteration.strides[input][tiling->row_dim];
+    int64_t column_stride = tiling->iteration.strides[input][tiling->column_dim];
+    for (int64_t row = 0, rows = tiling->rows, columns = tiling->columns; row < rows; row++)
+        for (int64_t column = 0; column < columns; column++)
+            *to++ = first + row * row_stride + column * column_stride;
+}
+
+/* Gives where the value is: at `to`, or for a dense load, in the input itself. */
+static const char *compute(const struct evaluator *evaluator, int at, char *to) {
+    const struct map_call *call = evaluator->call;
+    const struct map_instruction *instruction = &call->map->instructions[at];
+    const struct evaluator_step *steps = evaluator->steps;
+    const struct simd *simd = evaluator->cpu->simd;
+    const uint8_t *argument = instruction->argument;
+    int64_t rows = evaluator->tiling->rows, columns = evaluator->tiling->columns, count = rows * columns;
+    switch (instruction->op) {
+    case MAP_LOAD: {
+        struct block from =
+            tiling_block(evaluator->tiling, *argument, call->inputs[*argument].data, steps[at].bytes);
+        if (block_is_dense(&from, rows, columns)) return from.data;
+        block_move(simd, steps[at].bytes, rows, columns, block_dense(to, columns), from);
+        break;
+    }
+    case MAP_INDEX: write_indices(evaluator, *argument, (int64_t *)to); break;
+    case MAP_SCALAR: {
+        uint64_t element = 0;
+        element_store(instruction->dtype, &element, call->scalars[*argument]);
+        simd->fill(steps[at].bytes, count, to, &element);
+        break;
+    }
+    case MAP_CAST:
+        simd_convert(simd, count, instruction->dtype, to, call->map->instructions[*argument].dtype,
+                     steps[*argument].value, evaluator->cpu->spare.bytes);
+        break;
+    case MAP_WHERE:
+        simd->select(steps[at].bytes, count, to, (const uint8_t *)steps[argument[0]].value,
+                     steps[argument[1]].value, steps[argument[2]].value);
+        break;
+    default:
+        simd->apply(SCALAR_KEY(instruction->op, scalar_row_dtype(call->map, at)), count, to,
+                    steps[argument[0]].value, steps[argument[map_op_arity(instruction->op) - 1]].value);
+    }
+    return to;
+}
+
+void evaluator_run(struct evaluator *evaluator) {
+    int64_t rows = evaluator->tiling->rows, columns = evaluator->tiling->columns;
+    unsigned changed = find_changed_inputs(evaluator);
+    for (int at = 0, count = evaluator->call->map->count; at < count; at++) {
+        struct evaluator_step *step = &evaluator->steps[at];
+        if (step->steady && !(step->inputs & changed) && step->valid >= rows * columns) continue;
+        char *to = step->room;
+        if (step->output >= 0) {
+            struct block target = evaluator_target(evaluator, step->output);
+            if (block_is_dense(&target, rows, columns)) to = target.data;
+        }
+        step->value = compute(evaluator, at, to);
+        step->valid = (int32_t)(rows * columns);
+    }
+}

@@ -1,0 +1,130 @@
+/* The rows of scalar_table.h as plain loops, which the compiler vectorises. Each simd_LEVEL.c includes this
+ * with its own flags. A loop's body and its tail come from one expression, with nothing contracted or
+ * reordered, so they give the same bits. */
+#ifndef KERNELS_CPU_LOOPS_H
+#define KERNELS_CPU_LOOPS_H
+
+#include "kernels/cpu/simd.h"
+#include "kernels/cpu/vector_math.h"
+#include "kernels/scalar_table.h"
+
+#include <string.h>
+
+/* No iteration reads what another writes, even where the result replaces an argument. */
+#ifdef __clang__
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+// NOLINTBEGIN(bugprone-macro-parentheses,bugprone-branch-clone,bugprone-signed-char-misuse): types as
+// arguments
+
+#define ELEMENTWISE_CASE(op, dtype, result, argument, expression)                                            \
+    case SCALAR_KEY(op, dtype):                                                                              \
+        INDEPENDENT                                                                                          \
+        for (int64_t i = 0; i < count; i++) {                                                                \
+            argument a = ((const argument *)first)[i], b = ((const argument *)second)[i];                    \
+            (void)b;                                                                                         \
+            ((result *)to)[i] = (result)(expression);                                                        \
+        }                                                                                                    \
+        break;
+
+static void loop_apply(int key, int64_t count, void *to, const void *first, const void *second) {
+    switch (key) {
+        SCALAR_OPS(ELEMENTWISE_CASE)
+    default: break;
+    }
+}
+
+static void loop_cast(int key, int64_t count, void *to, const void *first) {
+    const void *second = first;
+    switch (key) {
+        SCALAR_CASTS(ELEMENTWISE_CASE)
+    default: break;
+    }
+}
+
+/* Every level folds in this many lanes, so all of them add in the same order. */
+enum { FOLD_LANES = 32 };
+
+#define FOLD_INTO(type, total, term, expression)                                                             \
+    {                                                                                                        \
+        type a = (total), b = (term);                                                                        \
+        (total) = (type)(expression);                                                                        \
+    }
+
+#define FOLD_LANES_INTO(type, lanes, terms, count, expression)                                               \
+    _Pragma("GCC unroll 4") for (int lane = 0; lane < (count); lane++)                                       \
+        FOLD_INTO(type, (lanes)[lane], (terms)[lane], expression)
+
+#define FOLD_CASE(op, dtype, type, argument, expression)                                                     \
+    case SCALAR_KEY(op, dtype):                                                                              \
+        for (int64_t run = 0; run < count; run++) {                                                          \
+            const type *terms = (const type *)from + run * length;                                           \
+            type total = terms[0];                                                                           \
+            int64_t done = 1;                                                                                \
+            if (length >= FOLD_LANES) {                                                                      \
+                type lanes[FOLD_LANES];                                                                      \
+                memcpy(lanes, terms, sizeof lanes);                                                          \
+                for (done = FOLD_LANES; done + FOLD_LANES <= length; done += FOLD_LANES)                     \
+                    FOLD_LANES_INTO(type, lanes, terms + done, FOLD_LANES, expression)                       \
+                FOLD_LANES_INTO(type, lanes, lanes + 16, 16, expression)                                     \
+                FOLD_LANES_INTO(type, lanes, lanes + 8, 8, expression)                                       \
+                FOLD_LANES_INTO(type, lanes, lanes + 4, 4, expression)                                       \
+                FOLD_LANES_INTO(type, lanes, lanes + 2, 2, expression)                                       \
+                total = lanes[0];                                                                            \
+                FOLD_INTO(type, total, lanes[1], expression)                                                 \
+            }                                                                                                \
+            for (; done < length; done++)                                                                    \
+                FOLD_INTO(type, total, terms[done], expression)                                              \
+            ((type *)to)[run] = total;                                                                       \
+        }                                                                                                    \
+        break;
+
+static void loop_fold(int key, int64_t count, int64_t length, void *to, const void *from) {
+    switch (key) {
+        SCALAR_FOLDS(FOLD_CASE)
+    default: break;
+    }
+}
+
+#define SELECT_CASE(bytes, type)                                                                             \
+    case bytes:                                                                                              \
+        INDEPENDENT                                                                                          \
+        for (int64_t i = 0; i < count; i++) {                                                                \
+            type a = ((const type *)first)[i], b = ((const type *)second)[i];                                \
+            ((type *)to)[i] = condition[i] ? a : b;                                                          \
+        }                                                                                                    \
+        break;
+
+static void loop_select(int64_t element_bytes, int64_t count, void *to, const uint8_t *condition,
+                        const void *first, const void *second) {
+    switch (element_bytes) {
+        SIMD_WIDTHS(SELECT_CASE)
+    default: break;
+    }
+}
+
+#define FILL_CASE(bytes, type)                                                                               \
+    case bytes: {                                                                                            \
+        type value;                                                                                          \
+        memcpy(&value, element, sizeof value);                                                               \
+        for (int64_t i = 0; i < count; i++)                                                                  \
+            ((type *)to)[i] = value;                                                                         \
+        break;                                                                                               \
+    }
+
+static void loop_fill(int64_t element_bytes, int64_t count, void *to, const void *element) {
+    switch (element_bytes) {
+        SIMD_WIDTHS(FILL_CASE)
+    default: break;
+    }
+}
+
+// NOLINTEND(bugprone-macro-parentheses,bugprone-branch-clone,bugprone-signed-char-misuse)
+
+#define LOOPS_NAMED(name)                                                                                    \
+    { name, loop_apply, loop_cast, loop_fold, loop_select, loop_fill }
+
+#endif

@@ -1,0 +1,36 @@
+/* The loops over dense runs of elements that the CPU kernels are made of, at each SIMD level. All levels give
+ * the same bits, except in the payload of a NaN. */
+#ifndef KERNELS_CPU_SIMD_H
+#define KERNELS_CPU_SIMD_H
+
+#include "kernels/map.h"
+
+/* `to` may be the very same memory as an argument of its own width. */
+struct simd {
+    const char *name;
+    /* `key` is the SCALAR_KEY of a row of SCALAR_OPS. A unary op needs a valid `b` too. */
+    void (*apply)(int key, int64_t count, void *to, const void *a, const void *b);
+    /* Of a row of SCALAR_CASTS. */
+    void (*cast)(int key, int64_t count, void *to, const void *from);
+    /* Of a row of SCALAR_FOLDS. Folds each of `count` runs, of `length` > 0, to one element. */
+    void (*fold)(int key, int64_t count, int64_t length, void *to, const void *from);
+    void (*select)(int64_t element_bytes, int64_t count, void *to, const uint8_t *condition, const void *a,
+                   const void *b);
+    void (*fill)(int64_t element_bytes, int64_t count, void *to, const void *element);
+};
+
+extern const struct simd simd_portable, simd_avx2, simd_avx512;
+
+enum { SIMD_MAX_LEVELS = 3 };
+
+/* Lists the levels that this CPU runs, the widest first. */
+int simd_levels(const struct simd *levels[SIMD_MAX_LEVELS]);
+
+/* MAP_CAST between any two dtypes. `spare` has room for `count` elements of 4 bytes. */
+void simd_convert(const struct simd *simd, int64_t count, mten_dtype to_dtype, void *to,
+                  mten_dtype from_dtype, const void *from, void *spare);
+
+/* Calls ROW(bytes, type) for each width of element, for loops that only move them. */
+#define SIMD_WIDTHS(ROW) ROW(1, uint8_t) ROW(2, uint16_t) ROW(4, uint32_t) ROW(8, uint64_t)
+
+#endif

@@ -1,0 +1,116 @@
+/* The kernels that redistribution uses: copying boxes, combining terms, and filling with an identity. */
+#include "kernels/cpu/cpu.h"
+#include "kernels/scalar_rules.h"
+#include "kernels/scalar_table.h"
+
+enum { COPY_TILE_BYTES = 16 << 10, LONG_RUN = 256 };
+
+static void copy_box(const struct simd *simd, int64_t element_bytes, const struct box_copy *box) {
+    struct tiling tiling;
+    iteration_of_copy(&tiling.iteration, box);
+    /* A long run goes to memcpy whole, so that it can bypass the cache. */
+    int last = tiling.iteration.shape.ndim - 1;
+    int64_t run = tiling.iteration.shape.length[last];
+    bool whole =
+        run >= LONG_RUN && tiling.iteration.strides[0][last] == 1 && tiling.iteration.strides[1][last] == 1;
+    tiling_begin(&tiling, whole ? run : COPY_TILE_BYTES / element_bytes);
+    do {
+        block_move(simd, element_bytes, tiling.rows, tiling.columns,
+                   tiling_block(&tiling, 1, box->to.data, element_bytes),
+                   tiling_block(&tiling, 0, box->from.data, element_bytes));
+    } while (tiling_next(&tiling, ~0U));
+}
+
+mten_status cpu_copy(struct kernels *kernels, enum stream stream, int64_t element_bytes,
+                     const struct box_copy *boxes, int count, struct error *error) {
+    (void)stream, (void)error;
+    bool copied = false;
+    for (int box = 0; box < count; box++) {
+        if (shape_elements(&boxes[box].shape) == 0) continue;
+        copy_box(cpu_kernels_of(kernels)->simd, element_bytes, &boxes[box]);
+        copied = true;
+    }
+    kernels->counters->kernels += copied;
+    return MTEN_OK;
+}
+
+/* One f32 sum or product, and any maximum or minimum, is what f64 would give after rounding. */
+static mten_dtype choose_total_dtype(const struct combine_call *call, enum map_op op) {
+    bool rounds_once = call->term_count <= 2 || op == MAP_MAXIMUM || op == MAP_MINIMUM;
+    return rounds_once && call->divisor == 1 ? dtype_compute(call->dtype) : scalar_combine_dtype(call->dtype);
+}
+
+struct combiner {
+    struct cpu_kernels *cpu;
+    const struct combine_call *call;
+    enum map_op op;
+    mten_dtype total_dtype;
+    int64_t element_bytes;
+    const void *divisors; /* a tile of them, or NULL */
+};
+
+/* Part of a term in the dtype of the total: where it lies, or converted into `room`. */
+static const void *read_term(const struct combiner *combiner, int term, int64_t start, int64_t count,
+                             void *room) {
+    const struct combine_call *call = combiner->call;
+    const char *data = term == call->own_term
+                           ? call->own
+                           : (const char *)call->terms + term * call->term_stride * combiner->element_bytes;
+    data += start * combiner->element_bytes;
+    if (call->dtype == combiner->total_dtype) return data;
+    combiner->cpu->simd->cast(SCALAR_KEY(combiner->total_dtype, call->dtype), count, room, data);
+    return room;
+}
+
+static void combine_tile(const struct combiner *combiner, int64_t start, int64_t count) {
+    const struct combine_call *call = combiner->call;
+    struct cpu_kernels *cpu = combiner->cpu;
+    char *to = (char *)call->to + start * combiner->element_bytes;
+    /* `to` may be a term, so only the last step may write there. */
+    int steps = call->term_count - (combiner->divisors ? 0 : 1);
+    const void *total = read_term(combiner, 0, start, count, cpu->totals[0].bytes);
+    for (int step = 1; step <= steps; step++) {
+        bool divides = step == call->term_count;
+        const void *operand =
+            divides ? combiner->divisors : read_term(combiner, step, start, count, cpu->term.bytes);
+        char *next = step == steps && call->dtype == combiner->total_dtype ? to : cpu->totals[0].bytes;
+        cpu->simd->apply(SCALAR_KEY(divides ? MAP_DIV : combiner->op, combiner->total_dtype), count, next,
+                         total, operand);
+        total = next;
+    }
+    simd_convert(cpu->simd, count, call->dtype, to, combiner->total_dtype, total, cpu->spare.bytes);
+}
+
+static void fill_with(const struct simd *simd, mten_dtype dtype, void *to, int64_t count, mten_scalar value) {
+    uint64_t element = 0;
+    element_store(dtype, &element, value);
+    simd->fill(mten_dtype_bytes(dtype), count, to, &element);
+}
+
+mten_status cpu_combine(struct kernels *kernels, enum stream stream, const struct combine_call *call,
+                        struct error *error) {
+    (void)stream, (void)error;
+    if (call->elements == 0) return MTEN_OK;
+    kernels->counters->kernels++;
+    struct cpu_kernels *cpu = cpu_kernels_of(kernels);
+    enum map_op op = scalar_fold_op(call->reduce, call->dtype);
+    struct combiner combiner = {cpu, call, op, choose_total_dtype(call, op), mten_dtype_bytes(call->dtype),
+                                NULL};
+    if (call->divisor != 1 && dtype_is_float(call->dtype)) {
+        fill_with(cpu->simd, combiner.total_dtype, cpu->values[0].bytes,
+                  min_i64(call->elements, TILE_ELEMENTS), mten_int(call->divisor));
+        combiner.divisors = cpu->values[0].bytes;
+    }
+    for (int64_t start = 0; start < call->elements; start += TILE_ELEMENTS)
+        combine_tile(&combiner, start, min_i64(TILE_ELEMENTS, call->elements - start));
+    return MTEN_OK;
+}
+
+mten_status cpu_fill_identity(struct kernels *kernels, enum stream stream, mten_dtype dtype,
+                              mten_reduce reduce, void *to, int64_t elements, struct error *error) {
+    (void)stream, (void)error;
+    if (elements == 0) return MTEN_OK;
+    kernels->counters->kernels++;
+    fill_with(cpu_kernels_of(kernels)->simd, dtype, to, elements, scalar_identity(reduce, dtype));
+    return MTEN_OK;
+}
