@@ -1,0 +1,33 @@
+/* What the ops that work along dims share: reductions, softmax and cumsum. */
+#ifndef OPS_FOLD_H
+#define OPS_FOLD_H
+
+#include "ops/expr.h"
+#include "ops/solver.h"
+
+/* Operand 0 of a call, and the dims that the call folds. */
+struct fold {
+    struct builder *builder;
+    int x;
+    const struct layout *layout; /* of x */
+    mten_dtype dtype;            /* of x */
+    unsigned dims;               /* empty for a 0-d tensor, whose dim may be given as 0 or -1 */
+    int dim;                     /* the last one given */
+    int64_t count;               /* of the elements that fold into one */
+};
+
+/* Checks the op's `dims` or `dim`, and reduces a Partial that may not pass. */
+mten_status fold_begin(struct builder *builder, enum passing passing, struct fold *fold);
+
+mten_status fold_need_floats(const struct fold *fold);
+
+/* Folds `term` into a slot that every rank along the cutting axes has, and that broadcasts to x. */
+mten_status fold_everywhere(const struct fold *fold, struct expr *expr, int term, mten_reduce reduce,
+                            int *output);
+
+/* The dtype of a sum or product. */
+static inline mten_dtype fold_sum_dtype(mten_dtype dtype) {
+    return dtype_is_float(dtype) ? dtype : MTEN_I64;
+}
+
+#endif

@@ -1,0 +1,95 @@
+/* Ops that keep the shape and the layout but couple the elements along a dim: cumsum and the softmaxes. */
+#include "ops/fold.h"
+#include "ops/views.h"
+
+/* The sum of the pieces of the dim before this rank's. Its layout says Replicate although it differs between
+ * ranks, so it must never move. */
+static mten_status sum_earlier_pieces(const struct fold *fold, mten_dtype compute, int *output) {
+    struct builder *builder = fold->builder;
+    int totals;
+    struct expr expr = expr_begin(builder);
+    TRY(build_reduce(&expr, expr_load(&expr, fold->x, compute), fold->layout, fold->dims, MTEN_SUM, &totals));
+
+    /* The terms of that Partial, seen as one element for each piece. */
+    struct layout by_piece = *fold->layout;
+    by_piece.shape.length[fold->dim] = layout_pieces(fold->layout, fold->dim);
+    by_piece.cuts[fold->dim] = NULL;
+    TRY(build_reshape(builder, totals, &by_piece, &totals));
+    int64_t piece = slot_spec(builder, totals)->box.start[fold->dim];
+    struct layout gathered = view_uncut(&by_piece, fold->dims);
+    TRY(build_move(builder, &totals, &gathered));
+
+    /* Selecting, unlike subtracting, keeps a later inf or NaN out. */
+    expr = expr_begin(builder);
+    int index = expr_index(&expr, fold->dim);
+    int earlier = expr_binary(&expr, MAP_LT, index, expr_constant(&expr, mten_int(piece), MTEN_I64));
+    int total = expr_load(&expr, totals, compute);
+    int term = expr_where(&expr, earlier, total, expr_constant(&expr, mten_int(0), compute));
+    return build_reduce(&expr, term, &gathered, fold->dims, MTEN_SUM, output);
+}
+
+/* The term `x` with `carry` added to this rank's first element, from which a scan spreads it. */
+static int with_carry(const struct fold *fold, struct expr *expr, int x, int carry) {
+    int64_t start = slot_spec(fold->builder, fold->x)->box.start[fold->dim];
+    int index = expr_index(expr, fold->dim);
+    int first = expr_binary(expr, MAP_EQ, index, expr_constant(expr, mten_int(start), MTEN_I64));
+    int sum = expr_binary(expr, MAP_ADD, x, expr_load(expr, carry, slot_spec(fold->builder, carry)->dtype));
+    return expr_where(expr, first, sum, x);
+}
+
+static mten_status lower_cumsum(struct builder *builder, const struct op_call *call) {
+    (void)call;
+    struct fold fold;
+    TRY(fold_begin(builder, PASS_NONE, &fold));
+    mten_dtype dtype = fold_sum_dtype(fold.dtype), compute = dtype_compute(dtype);
+    struct expr expr = expr_begin(builder);
+    int x = expr_load(&expr, fold.x, compute), slot;
+    if (fold.dims && layout_pieces(fold.layout, fold.dim) > 1) {
+        TRY(sum_earlier_pieces(&fold, compute, &slot));
+        x = with_carry(&fold, &expr, x, slot);
+    }
+    TRY(fold.dims ? build_scan(&expr, x, fold.layout, fold.dim, &slot)
+                  : build_map(&expr, x, fold.layout, &slot));
+    TRY(build_cast(builder, &slot, dtype));
+    return build_result(builder, slot);
+}
+
+/* The term x - largest. */
+static int shifted(const struct fold *fold, struct expr *expr, int largest) {
+    mten_dtype compute = dtype_compute(fold->dtype);
+    int x = expr_load(expr, fold->x, compute);
+    return expr_binary(expr, MAP_SUB, x, expr_load(expr, largest, compute));
+}
+
+static mten_status lower_softmax(struct builder *builder, const struct op_call *call) {
+    struct fold fold;
+    TRY(fold_begin(builder, PASS_NONE, &fold));
+    TRY(fold_need_floats(&fold));
+    mten_dtype compute = dtype_compute(fold.dtype);
+    int largest, sums, slot;
+    struct expr expr = expr_begin(builder);
+    TRY(fold_everywhere(&fold, &expr, expr_load(&expr, fold.x, compute), MTEN_MAX, &largest));
+    expr = expr_begin(builder);
+    int exponential = expr_unary(&expr, MAP_EXP, shifted(&fold, &expr, largest));
+    TRY(fold_everywhere(&fold, &expr, exponential, MTEN_SUM, &sums));
+
+    bool logarithm = call->op == &op_log_softmax;
+    if (logarithm) { /* once for a row, not for each element */
+        expr = expr_begin(builder);
+        int log_sum = expr_unary(&expr, MAP_LOG, expr_load(&expr, sums, compute));
+        TRY(build_map(&expr, log_sum, slot_layout(builder, sums), &sums));
+    }
+    expr = expr_begin(builder);
+    int y = shifted(&fold, &expr, largest);
+    if (!logarithm) y = expr_unary(&expr, MAP_EXP, y);
+    y = expr_binary(&expr, logarithm ? MAP_SUB : MAP_DIV, y, expr_load(&expr, sums, compute));
+    TRY(build_map(&expr, expr_cast(&expr, y, fold.dtype), fold.layout, &slot));
+    return build_result(builder, slot);
+}
+
+const struct op op_cumsum = {
+    .name = "cumsum", .least = 1, .most = 1, .attributes = HAS_DIM, .lower = lower_cumsum};
+const struct op op_softmax = {
+    .name = "softmax", .least = 1, .most = 1, .attributes = HAS_DIM, .lower = lower_softmax};
+const struct op op_log_softmax = {
+    .name = "log_softmax", .least = 1, .most = 1, .attributes = HAS_DIM, .lower = lower_softmax};

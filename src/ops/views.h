@@ -1,0 +1,31 @@
+/* The steps of the view ops that other lowerings use too. */
+#ifndef OPS_VIEWS_H
+#define OPS_VIEWS_H
+
+#include "ops/builder.h"
+
+/* The layout of `shape` whose dim d is cut as dim from[d] of `layout`, or with -1 not at all. Axes that cut
+ * any other dim become Replicate. */
+struct layout view_layout(const struct layout *layout, const mten_shape *shape, const int *from);
+
+/* The layout with the mask `dims` whole, and the layout with no Partial. */
+struct layout view_uncut(const struct layout *layout, unsigned dims);
+struct layout view_reduced(const struct layout *layout);
+
+/* start:stop along a dim, inside its length. */
+struct span {
+    int dim;
+    int64_t start, stop;
+};
+
+/* Resolves the attributes dim, start and stop as Python would. */
+mten_status span_resolve(const mten_shape *shape, const struct attributes *attributes, struct span *span,
+                         struct error *error);
+
+/* Replaces the operand `*slot` with its elements in a shape that has as many. */
+mten_status build_new_shape(struct builder *builder, int *slot, const mten_shape *shape);
+
+/* Replaces the operand `*slot`, a scalar or a tensor that broadcasts, with one of this dtype and layout. */
+mten_status build_fitted(struct builder *builder, int *slot, mten_dtype dtype, const struct layout *layout);
+
+#endif
