@@ -1,0 +1,107 @@
+/* What the host passes to the kernels. This file compiles both as C11 and, as embedded text after scalar.h,
+ * as CUDA C++. */
+#ifndef KERNELS_CUDA_ARGUMENTS_H
+#define KERNELS_CUDA_ARGUMENTS_H
+
+#ifndef __cplusplus
+#include <stdint.h>
+#endif
+
+enum {
+    WARP_THREADS = 32,
+    BLOCK_THREADS = 256, /* the most that a block has */
+    ACCESS_BYTES = 16,   /* the widest load or store */
+    NEST_DIMS = 8,
+    COPY_DEPTH = 4,  /* the loads that a thread of a copy has in flight */
+    COPY_SLOTS = 127 /* with the count of boxes, the 4 KiB that every GPU takes as parameters */
+};
+
+enum fold_op { FOLD_ADD, FOLD_MUL, FOLD_MAXIMUM, FOLD_MINIMUM, FOLD_OP_COUNT };
+
+/* A length to divide by. */
+struct extent {
+    int64_t length;
+    uint64_t reciprocal; /* (2^64 - 1) / length */
+};
+
+/* A scalar of a compute type. The members have the dtypes' names. */
+union number {
+    double f64;
+    float f32;
+    int64_t i64;
+    int32_t i32;
+};
+
+/* How a row is cut into packs. A pack is the few elements, its lanes, that a thread takes at once. They are
+ * either neighbours, which one wide access can reach, or spread over the row, so that neighbouring threads
+ * touch neighbouring elements. */
+struct packing {
+    int64_t pack_step, lane_step; /* in elements of the row */
+    int64_t long_packs;           /* the first packs have `long_lanes` lanes, the rest `short_lanes` */
+    int32_t long_lanes, short_lanes;
+};
+
+/* Loops over strided views, innermost first. Dim 0 counts packs. */
+struct nest {
+    struct extent dims[NEST_DIMS];
+    struct packing packing;
+    int32_t ndim;
+    uint32_t wide; /* the views in which a whole pack is dense and aligned */
+};
+
+struct operand {
+    void *data;
+    int64_t origin;
+    int64_t strides[NEST_DIMS];
+};
+
+/* One side of a reduction or scan: some dims of the nest, and the threads of a block that share them. */
+struct fold_side {
+    int64_t items;
+    int32_t first_dim, end_dim;
+    int32_t threads; /* a power of two */
+    int32_t shift;   /* of their bits in the thread's number */
+};
+
+/* Blocks along x share the kept items. Those along y, the splits, share the folded items. */
+struct fold_plan {
+    struct fold_side kept, folded;
+    union number identity;
+    int64_t split_stride; /* a reduction: between the outputs of two splits */
+    int64_t split_items;  /* a scan: the folded items of one split */
+    void *totals;         /* a scan: [kept item][split] */
+    int32_t totals_only;
+};
+
+struct combine_arguments {
+    struct packing packing;
+    int64_t packs, term_stride, divisor;
+    void *to;
+    const void *terms, *own;
+    int32_t term_count, own_term, op, wide;
+};
+
+/* The blocks from the last box's `end_block` up to its own move a box, in items of `item_bytes`. */
+struct copy_box {
+    const char *from;
+    char *to;
+    int64_t items;
+    uint32_t end_block;
+    uint8_t item_bytes, ndim, first_slot;
+};
+
+struct copy_dim {
+    struct extent extent;
+    int64_t from_bytes, to_bytes;
+};
+
+/* The boxes, then their dims, innermost first. */
+struct copy_arguments {
+    int64_t box_count;
+    union {
+        struct copy_box box;
+        struct copy_dim dim;
+    } slots[COPY_SLOTS];
+};
+
+#endif

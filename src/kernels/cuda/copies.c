@@ -1,0 +1,109 @@
+/* Gathers the boxes of a copy into as few launches as their arguments allow. */
+#include "base/util.h"
+#include "kernels/cuda/geometry.h"
+
+_Static_assert(sizeof(struct copy_arguments) <= 4096, "the parameters of a kernel have a limit");
+
+/* A row at least this long is moved in wide items even if that leaves a tail, which becomes a box of its own.
+ */
+enum { LONG_ROW_BYTES = 4096 };
+
+/* The launch that is being filled. Until it goes, `first_slot` counts from the first dim. */
+struct batch {
+    struct cuda_kernels *cuda;
+    enum stream stream;
+    struct copy_arguments arguments;
+    int dim_count;
+    struct copy_dim dims[COPY_SLOTS];
+};
+
+/* A box as loops over bytes, innermost first. */
+struct strided_box {
+    struct copy_box box;
+    struct copy_dim dims[MTEN_MAX_DIMS];
+};
+
+static mten_status flush(struct batch *batch, struct error *error) {
+    static const struct recipe recipe = {.kind = RECIPE_COPY};
+    struct copy_arguments *arguments = &batch->arguments;
+    int count = (int)arguments->box_count;
+    if (count == 0) return MTEN_OK;
+    int64_t most_items = 0, blocks = 0;
+    for (int i = 0; i < count; i++)
+        most_items = max_i64(most_items, arguments->slots[i].box.items);
+    int threads = geometry_threads(ceil_div(most_items, COPY_DEPTH));
+    for (int i = 0; i < count; i++) {
+        struct copy_box *box = &arguments->slots[i].box;
+        blocks += geometry_blocks(batch->cuda, ceil_div(box->items, (int64_t)threads * COPY_DEPTH));
+        box->end_block = (uint32_t)blocks;
+        box->first_slot = (uint8_t)(box->first_slot + count);
+    }
+    for (int i = 0; i < batch->dim_count; i++)
+        arguments->slots[count + i].dim = batch->dims[i];
+    struct launch launch = {batch->stream, blocks, 1, threads, {arguments}};
+    mten_status status = modules_launch(&batch->cuda->modules, &recipe, &launch, error);
+    arguments->box_count = batch->dim_count = 0;
+    return status;
+}
+
+static mten_status append(struct batch *batch, const struct strided_box *strided, struct error *error) {
+    struct copy_box box = strided->box;
+    if (batch->arguments.box_count + batch->dim_count + 1 + box.ndim > COPY_SLOTS) TRY(flush(batch, error));
+    box.first_slot = (uint8_t)batch->dim_count;
+    box.items = 1;
+    for (int dim = 0; dim < box.ndim; dim++) {
+        box.items *= strided->dims[dim].extent.length;
+        batch->dims[batch->dim_count++] = strided->dims[dim];
+    }
+    batch->arguments.slots[batch->arguments.box_count++].box = box;
+    return MTEN_OK;
+}
+
+/* Appends `bytes` of each dense row, from `start`, in the widest items that divide it, up to `alignment`. */
+static mten_status append_rows(struct batch *batch, struct strided_box rows, int64_t start, int64_t bytes,
+                               int64_t alignment, struct error *error) {
+    if (bytes == 0) return MTEN_OK;
+    int64_t item_bytes = geometry_alignment((uint64_t)bytes, alignment);
+    rows.box.from += start;
+    rows.box.to += start;
+    rows.box.item_bytes = (uint8_t)item_bytes;
+    rows.dims[0] = (struct copy_dim){geometry_extent(bytes / item_bytes), item_bytes, item_bytes};
+    return append(batch, &rows, error);
+}
+
+static mten_status add_box(struct batch *batch, const struct box_copy *copy, int64_t element_bytes,
+                           struct error *error) {
+    struct iteration iteration;
+    iteration_of_copy(&iteration, copy);
+    int ndim = iteration.shape.ndim;
+    struct strided_box strided = {.box = {.from = copy->from.data,
+                                          .to = copy->to.data,
+                                          .item_bytes = (uint8_t)element_bytes,
+                                          .ndim = (uint8_t)ndim}};
+    uint64_t row_starts = (uintptr_t)copy->from.data | (uintptr_t)copy->to.data;
+    for (int dim = 0; dim < ndim; dim++) {
+        int at = ndim - 1 - dim;
+        struct copy_dim *along = &strided.dims[dim];
+        *along = (struct copy_dim){geometry_extent(iteration.shape.length[at]),
+                                   iteration.strides[0][at] * element_bytes,
+                                   iteration.strides[1][at] * element_bytes};
+        if (dim > 0) row_starts |= (uint64_t)along->from_bytes | (uint64_t)along->to_bytes;
+    }
+    const struct copy_dim *row = &strided.dims[0];
+    if (row->from_bytes != element_bytes || row->to_bytes != element_bytes)
+        return append(batch, &strided, error);
+
+    int64_t alignment = geometry_alignment(row_starts, ACCESS_BYTES),
+            bytes = row->extent.length * element_bytes;
+    int64_t tail = bytes >= LONG_ROW_BYTES ? bytes & (alignment - 1) : 0;
+    TRY(append_rows(batch, strided, 0, bytes - tail, alignment, error));
+    return append_rows(batch, strided, bytes - tail, tail, alignment, error);
+}
+
+mten_status cuda_copy(struct kernels *kernels, enum stream stream, int64_t element_bytes,
+                      const struct box_copy *boxes, int count, struct error *error) {
+    struct batch batch = {.cuda = cuda_kernels_of(kernels), .stream = stream};
+    for (int i = 0; i < count; i++)
+        if (shape_elements(&boxes[i].shape) > 0) TRY(add_box(&batch, &boxes[i], element_bytes, error));
+    return flush(&batch, error);
+}

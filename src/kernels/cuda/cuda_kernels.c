@@ -1,0 +1,63 @@
+/* The kernels interface on CUDA. */
+#include "kernels/cuda/cuda_kernels.h"
+
+#include "kernels/cuda/cublas.h"
+#include "kernels/scalar_rules.h"
+
+#include <stdlib.h>
+
+static void destroy(struct kernels *kernels, bool abandon) {
+    struct cuda_kernels *cuda = cuda_kernels_of(kernels);
+    struct device *device = kernels->device;
+    struct error ignored;
+    bool entered = !abandon && device->ops->enter(device, &ignored) == MTEN_OK;
+    abandon = !entered || cuda_device_drain(device, &ignored) != MTEN_OK;
+    cublas_destroy(cuda->cublas, abandon);
+    modules_close(&cuda->modules, abandon);
+    if (entered) device->ops->leave(device);
+    free(cuda);
+}
+
+static mten_status fill_identity(struct kernels *kernels, enum stream stream, mten_dtype dtype,
+                                 mten_reduce reduce, void *to, int64_t elements, struct error *error) {
+    return cuda_fill(kernels, stream, dtype, scalar_identity(reduce, dtype), to, elements, error);
+}
+
+static const struct kernels_ops cuda_ops = {
+    .destroy = destroy,
+    .map = cuda_map,
+    .reduce_workspace = cuda_reduce_workspace,
+    .reduce = cuda_reduce,
+    .scan_workspace = cuda_scan_workspace,
+    .scan = cuda_scan,
+    .matmul_workspace = cuda_matmul_workspace,
+    .matmul = cuda_matmul,
+    .copy = cuda_copy,
+    .combine = cuda_combine,
+    .fill_identity = fill_identity,
+};
+
+mten_status cuda_kernels_create(struct device *device, const struct settings *settings,
+                                struct counters *counters, struct kernels **kernels, struct error *error) {
+    struct cuda_kernels *cuda = calloc(1, sizeof *cuda);
+    if (!cuda) return FAIL_MEMORY(error);
+    cuda->base = (struct kernels){&cuda_ops, device, counters};
+    cuda->tf32 = settings->tf32 != 0;
+    cuda->multiprocessors = cuda_device_gpu(device)->multiprocessors;
+    mten_status status = modules_open(&cuda->modules, device, settings, counters, error);
+    if (status == MTEN_OK)
+        *kernels = &cuda->base;
+    else
+        free(cuda);
+    return status;
+}
+
+void cuda_kernels_report(struct text *text) {
+    struct compiler compiler;
+    struct error error;
+    if (compiler_open(&compiler, &error) == MTEN_OK)
+        text_add(text, "NVRTC: %d.%d\n", compiler.major, compiler.minor);
+    else
+        text_add(text, "NVRTC: none; %s\n", error.message);
+    cublas_report(text);
+}

@@ -1,0 +1,45 @@
+/* The parts of the CUDA kernels, which cuda_kernels.c puts in one table. kernels.h says what each call means.
+ */
+#ifndef KERNELS_CUDA_CUDA_KERNELS_H
+#define KERNELS_CUDA_CUDA_KERNELS_H
+
+#include "kernels/cuda/modules.h"
+#include "kernels/kernels.h"
+
+struct cuda_kernels {
+    struct kernels base;
+    struct modules modules;
+    struct cublas *cublas; /* NULL until the first product */
+    bool tf32;
+    int multiprocessors;
+};
+
+static inline struct cuda_kernels *cuda_kernels_of(struct kernels *kernels) {
+    return (struct cuda_kernels *)kernels;
+}
+
+mten_status cuda_map(struct kernels *kernels, const struct map_call *call, struct error *error);
+
+/* Sets dense elements to a value. */
+mten_status cuda_fill(struct kernels *kernels, enum stream stream, mten_dtype dtype, mten_scalar value,
+                      void *to, int64_t elements, struct error *error);
+
+int64_t cuda_reduce_workspace(struct kernels *kernels, const struct reduce_call *call);
+mten_status cuda_reduce(struct kernels *kernels, const struct reduce_call *call, void *workspace,
+                        struct error *error);
+
+int64_t cuda_scan_workspace(struct kernels *kernels, const struct scan_call *call);
+mten_status cuda_scan(struct kernels *kernels, const struct scan_call *call, void *workspace,
+                      struct error *error);
+
+int64_t cuda_matmul_workspace(struct kernels *kernels, const struct matmul_call *call);
+mten_status cuda_matmul(struct kernels *kernels, const struct matmul_call *call, void *workspace,
+                        struct error *error);
+
+mten_status cuda_copy(struct kernels *kernels, enum stream stream, int64_t element_bytes,
+                      const struct box_copy *boxes, int count, struct error *error);
+
+mten_status cuda_combine(struct kernels *kernels, enum stream stream, const struct combine_call *call,
+                         struct error *error);
+
+#endif

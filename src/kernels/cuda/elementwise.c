@@ -1,0 +1,82 @@
+/* Launches the kernels that give each thread whole packs: maps, fills and combines. */
+#include "base/util.h"
+#include "kernels/cuda/geometry.h"
+
+static mten_status map_on(struct cuda_kernels *cuda, enum stream stream, const struct map_call *call,
+                          struct error *error) {
+    if (shape_elements(&call->shape) == 0 || call->map->output_count == 0) return MTEN_OK;
+    struct recipe recipe = recipe_of_map(call->map);
+    struct iteration iteration;
+    iteration_of_map(&iteration, call);
+    int order[MTEN_MAX_DIMS] = {0}, ndim = iteration.shape.ndim;
+    for (int dim = 0; dim < ndim; dim++)
+        order[dim] = ndim - 1 - dim;
+    struct cuda_nest nest;
+    geometry_nest(&nest, &recipe, call, &iteration, order);
+
+    /* The L1 cache serves narrow loads of neighbouring lanes well, but narrow stores have to be coalesced. */
+    if (!has_bit(nest.loops.wide, call->map->input_count)) {
+        nest.loops.packing = geometry_packing(iteration.shape.length[order[0]], recipe_width(&recipe), true);
+        nest.loops.wide = 0;
+    }
+    int64_t packs = 1;
+    for (int dim = 0; dim < ndim; dim++)
+        packs *= nest.loops.dims[dim].length;
+    struct launch launch = geometry_launch(cuda, stream, packs);
+    launch.arguments[0] = &nest;
+    launch.arguments[1] = nest.scalars;
+    launch.arguments[2] = &packs;
+    return modules_launch(&cuda->modules, &recipe, &launch, error);
+}
+
+mten_status cuda_map(struct kernels *kernels, const struct map_call *call, struct error *error) {
+    return map_on(cuda_kernels_of(kernels), STREAM_COMPUTE, call, error);
+}
+
+mten_status cuda_fill(struct kernels *kernels, enum stream stream, mten_dtype dtype, mten_scalar value,
+                      void *to, int64_t elements, struct error *error) {
+    struct map map = {.count = 1,
+                      .scalar_count = 1,
+                      .output_count = 1,
+                      .instructions = {{MAP_SCALAR, (uint8_t)dtype_compute(dtype), {0}}}};
+    if (dtype != dtype_compute(dtype)) {
+        map.outputs[0] = map.count;
+        map.instructions[map.count++] = (struct map_instruction){MAP_CAST, (uint8_t)dtype, {0}};
+    }
+    struct view output = {.data = to, .strides = {1}};
+    struct map_call call = {&map, MTEN_SHAPE(elements), NULL, &output, &value};
+    return map_on(cuda_kernels_of(kernels), stream, &call, error);
+}
+
+static bool combine_is_wide(const struct combine_call *call) {
+    uint64_t bits = (uintptr_t)call->to | (uintptr_t)call->terms;
+    if (call->own_term >= 0) bits |= (uintptr_t)call->own;
+    if (call->term_count > 1) bits |= (uint64_t)(call->term_stride * mten_dtype_bytes(call->dtype));
+    return geometry_alignment(bits, ACCESS_BYTES) == ACCESS_BYTES;
+}
+
+mten_status cuda_combine(struct kernels *kernels, enum stream stream, const struct combine_call *call,
+                         struct error *error) {
+    if (call->elements == 0) return MTEN_OK;
+    if (call->term_count < 1) return FAIL_ARGUMENT(error, "a combine needs a term");
+    struct cuda_kernels *cuda = cuda_kernels_of(kernels);
+    struct recipe recipe = {.kind = RECIPE_COMBINE, .dtype = (uint8_t)call->dtype};
+    int width = recipe_width(&recipe);
+    bool wide = combine_is_wide(call);
+    struct combine_arguments arguments = {
+        .packing = geometry_packing(call->elements, width, !wide),
+        .packs = ceil_div(call->elements, width),
+        .term_stride = call->term_stride,
+        .divisor = call->divisor,
+        .to = call->to,
+        .terms = call->terms,
+        .own = call->own,
+        .term_count = call->term_count,
+        .own_term = call->own_term,
+        .op = (int32_t)fold_op_of(call->reduce, call->dtype),
+        .wide = wide,
+    };
+    struct launch launch = geometry_launch(cuda, stream, arguments.packs);
+    launch.arguments[0] = &arguments;
+    return modules_launch(&cuda->modules, &recipe, &launch, error);
+}

@@ -1,0 +1,13 @@
+# Run as a script: writes OUTPUT, a C header in which each of FILES is a string, such as embedded_map_cu.
+set(header "/* Generated from the kernels' sources by embed.cmake. */\n")
+foreach(file IN LISTS FILES)
+  get_filename_component(name ${file} NAME)
+  string(MAKE_C_IDENTIFIER embedded_${name} symbol)
+  file(READ ${file} text)
+  string(REPLACE "\\" "\\\\" text "${text}")
+  string(REPLACE "\"" "\\\"" text "${text}")
+  string(REPLACE "?" "\\?" text "${text}")
+  string(REPLACE "\n" "\\n\"\n\"" text "${text}")
+  string(APPEND header "static const char ${symbol}[] = \"#line 1 \\\"${name}\\\"\\n\"\n\"${text}\";\n")
+endforeach()
+file(WRITE ${OUTPUT} "${header}")

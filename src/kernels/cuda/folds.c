@@ -1,0 +1,203 @@
+/* Plans and launches reductions and scans. A plan reads no address, so alignment never changes the order of a
+ * sum. */
+#include "base/util.h"
+#include "kernels/cuda/geometry.h"
+#include "kernels/scalar_rules.h"
+
+enum {
+    FULL_BLOCKS = 8,    /* resident on one multiprocessor, at best */
+    THREAD_ITEMS = 4,   /* another thread must leave each more folded items than this, */
+    SPLIT_ITEMS = 16,   /* and another split this many, which also bounds the workspace */
+    COLUMN_THREADS = 16 /* neighbours along a kept innermost dim, so that they read whole cache lines */
+};
+
+struct folding {
+    struct recipe recipe;
+    struct iteration iteration;
+    int order[MTEN_MAX_DIMS];
+    struct fold_plan plan;
+    int64_t kept_elements, splits;
+};
+
+/* The least power of two that is at least `items`, or `limit`. */
+static int32_t threads_for(int64_t items, int32_t limit) {
+    int32_t threads = 1;
+    while (threads < items && threads < limit)
+        threads *= 2;
+    return threads;
+}
+
+/* Puts the folded or the kept dims next in the order, innermost first. */
+static struct fold_side take_side(struct folding *folding, int first_dim, bool folded) {
+    const struct iteration *iteration = &folding->iteration;
+    struct fold_side side = {.items = 1, .first_dim = first_dim, .end_dim = first_dim, .threads = 1};
+    for (int dim = iteration->shape.ndim - 1; dim >= 0; dim--) {
+        if (has_bit(iteration->folded, dim) != folded) continue;
+        int64_t length = iteration->shape.length[dim];
+        side.items *= side.end_dim == 0 ? ceil_div(length, recipe_width(&folding->recipe)) : length;
+        if (!folded) folding->kept_elements *= length;
+        folding->order[side.end_dim++] = dim;
+    }
+    return side;
+}
+
+/* Neighbouring threads go along the side that is innermost in memory. A kept item gets more threads only
+ * while the GPU has room for them, since they cost an exchange at the end. */
+static void share_threads(struct fold_plan *plan, bool rows, int64_t full_blocks) {
+    struct fold_side *kept = &plan->kept, *folded = &plan->folded;
+    int32_t limit = rows ? BLOCK_THREADS : BLOCK_THREADS / threads_for(kept->items, COLUMN_THREADS);
+    folded->threads = rows ? threads_for(ceil_div(folded->items, 2), WARP_THREADS) : 1;
+    while (folded->threads < limit && folded->items > (int64_t)folded->threads * THREAD_ITEMS &&
+           kept->items < full_blocks * BLOCK_THREADS / folded->threads)
+        folded->threads *= 2;
+    kept->threads =
+        threads_for(max_i64(kept->items, WARP_THREADS / folded->threads), BLOCK_THREADS / folded->threads);
+    if (rows)
+        kept->shift = __builtin_ctz((unsigned)folded->threads);
+    else
+        folded->shift = __builtin_ctz((unsigned)kept->threads);
+}
+
+static bool folds_rows(const struct iteration *iteration) {
+    return has_bit(iteration->folded, iteration->shape.ndim - 1);
+}
+
+/* The recipe and the iteration are set. Packs run along the folded side or the kept one. */
+static void plan_folding(const struct cuda_kernels *cuda, struct folding *folding, bool packs_folded) {
+    struct fold_plan *plan = &folding->plan;
+    *plan = (struct fold_plan){0};
+    folding->kept_elements = 1;
+    struct fold_side packed = take_side(folding, 0, packs_folded);
+    struct fold_side other = take_side(folding, packed.end_dim, !packs_folded);
+    plan->folded = packs_folded ? packed : other;
+    plan->kept = packs_folded ? other : packed;
+
+    int64_t full_blocks = (int64_t)cuda->multiprocessors * FULL_BLOCKS;
+    share_threads(plan, folds_rows(&folding->iteration), full_blocks);
+    int64_t blocks = ceil_div(plan->kept.items, plan->kept.threads);
+    int64_t worthwhile = plan->folded.items / plan->folded.threads / SPLIT_ITEMS;
+    folding->splits = blocks == 0 ? 1 : max_i64(min_i64(full_blocks / blocks, worthwhile), 1);
+}
+
+/* One accumulator for each kept element and split. */
+static int64_t workspace_bytes(const struct folding *folding) {
+    if (folding->splits == 1) return 0;
+    return folding->splits * folding->kept_elements * mten_dtype_bytes(recipe_accumulator(&folding->recipe));
+}
+
+static mten_status launch_folding(struct cuda_kernels *cuda, struct folding *folding,
+                                  const struct map_call *call, struct error *error) {
+    struct fold_plan *plan = &folding->plan;
+    struct cuda_nest nest;
+    geometry_nest(&nest, &folding->recipe, call, &folding->iteration, folding->order);
+    /* A split's output starts wherever the last one's ends. */
+    if (plan->split_stride != 0) nest.loops.wide &= ~(1U << call->map->input_count);
+    struct launch launch = {STREAM_COMPUTE,
+                            geometry_blocks(cuda, ceil_div(plan->kept.items, plan->kept.threads)),
+                            folding->splits,
+                            plan->kept.threads * plan->folded.threads,
+                            {&nest, nest.scalars, plan}};
+    return modules_launch(&cuda->modules, &folding->recipe, &launch, error);
+}
+
+/* ---- Reductions ---- */
+
+static void plan_reduce(const struct cuda_kernels *cuda, const struct reduce_call *call,
+                        struct folding *folding) {
+    folding->recipe = recipe_of_reduce(call->over.map, call->reduce);
+    iteration_of_reduce(&folding->iteration, call);
+    plan_folding(cuda, folding, folds_rows(&folding->iteration));
+    mten_dtype dtype = recipe_accumulator(&folding->recipe);
+    element_store(dtype, &folding->plan.identity,
+                  folding->plan.folded.items > 0 ? scalar_identity(call->reduce, dtype)
+                                                 : scalar_empty_fold(call->reduce, dtype));
+}
+
+int64_t cuda_reduce_workspace(struct kernels *kernels, const struct reduce_call *call) {
+    struct folding folding;
+    plan_reduce(cuda_kernels_of(kernels), call, &folding);
+    return workspace_bytes(&folding);
+}
+
+/* Each split folds into the workspace, [split][kept dims], and a second reduction folds the splits. */
+static mten_status reduce_in_two_stages(struct cuda_kernels *cuda, const struct reduce_call *call,
+                                        struct folding *folding, void *workspace, struct error *error) {
+    struct iteration *iteration = &folding->iteration;
+    int64_t *output_strides = iteration->strides[call->over.map->input_count];
+    struct view parts = {.data = workspace, .strides = {folding->kept_elements}};
+    struct view output = {.data = call->over.outputs[0].data};
+    struct map load = {.count = 1,
+                       .input_count = 1,
+                       .output_count = 1,
+                       .instructions = {{MAP_LOAD, folding->recipe.dtype, {0}}}};
+    struct reduce_call second = {
+        {&load, MTEN_SHAPE(folding->splits), &parts, &output, NULL}, 1U, call->reduce};
+    int64_t stride = folding->kept_elements;
+    for (int dim = 0; dim < iteration->shape.ndim; dim++) {
+        if (has_bit(iteration->folded, dim)) continue;
+        int at = second.over.shape.ndim++;
+        second.over.shape.length[at] = iteration->shape.length[dim];
+        output.strides[at] = output_strides[dim];
+        stride /= iteration->shape.length[dim];
+        output_strides[dim] = parts.strides[at] = stride;
+    }
+    struct map_call first = call->over;
+    first.outputs = &parts;
+    folding->plan.split_stride = folding->kept_elements;
+    TRY(launch_folding(cuda, folding, &first, error));
+
+    plan_reduce(cuda, &second, folding);
+    folding->splits = 1;
+    return launch_folding(cuda, folding, &second.over, error);
+}
+
+mten_status cuda_reduce(struct kernels *kernels, const struct reduce_call *call, void *workspace,
+                        struct error *error) {
+    struct cuda_kernels *cuda = cuda_kernels_of(kernels);
+    struct folding folding;
+    plan_reduce(cuda, call, &folding);
+    if (folding.kept_elements == 0) return MTEN_OK;
+    if (folding.splits > 1) return reduce_in_two_stages(cuda, call, &folding, workspace, error);
+    return launch_folding(cuda, &folding, &call->over, error);
+}
+
+/* ---- Scans ---- */
+
+static void plan_scan(const struct cuda_kernels *cuda, const struct scan_call *call,
+                      struct folding *folding) {
+    struct iteration *iteration = &folding->iteration;
+    folding->recipe = recipe_of_scan(call->over.map);
+    iteration_of_scan(iteration, call);
+    /* A scanned dim of length 1 was dropped, and packs need it back. */
+    if (!iteration->folded) {
+        int dim = iteration->shape.ndim++;
+        iteration->shape.length[dim] = 1;
+        iteration->folded = 1U << dim;
+        for (int view = 0; view < iteration->view_count; view++)
+            iteration->strides[view][dim] = 0;
+    }
+    plan_folding(cuda, folding, true);
+    struct fold_plan *plan = &folding->plan;
+    plan->split_items = round_up(ceil_div(plan->folded.items, folding->splits), plan->folded.threads);
+    mten_dtype dtype = recipe_accumulator(&folding->recipe);
+    element_store(dtype, &plan->identity, scalar_identity(MTEN_SUM, dtype));
+}
+
+int64_t cuda_scan_workspace(struct kernels *kernels, const struct scan_call *call) {
+    struct folding folding;
+    plan_scan(cuda_kernels_of(kernels), call, &folding);
+    return workspace_bytes(&folding);
+}
+
+mten_status cuda_scan(struct kernels *kernels, const struct scan_call *call, void *workspace,
+                      struct error *error) {
+    if (shape_elements(&call->over.shape) == 0) return MTEN_OK;
+    struct cuda_kernels *cuda = cuda_kernels_of(kernels);
+    struct folding folding;
+    plan_scan(cuda, call, &folding);
+    folding.plan.totals = workspace;
+    folding.plan.totals_only = folding.splits > 1;
+    if (folding.plan.totals_only) TRY(launch_folding(cuda, &folding, &call->over, error));
+    folding.plan.totals_only = false;
+    return launch_folding(cuda, &folding, &call->over, error);
+}

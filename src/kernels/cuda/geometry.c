@@ -1,0 +1,73 @@
+/* Turns a call's lengths, strides and addresses into the arguments and the grid of a launch. */
+#include "kernels/cuda/geometry.h"
+
+#include "base/util.h"
+
+_Static_assert(NEST_DIMS == MTEN_MAX_DIMS, "a nest holds any shape");
+
+/* Several waves of resident blocks, so that the last, which is partly empty, costs little. */
+enum { BLOCKS_PER_MULTIPROCESSOR = 32 };
+
+struct extent geometry_extent(int64_t length) {
+    return (struct extent){length, length > 0 ? UINT64_MAX / (uint64_t)length : 0};
+}
+
+struct packing geometry_packing(int64_t length, int width, bool spread) {
+    if (!spread || length == 0)
+        return (struct packing){width, 1, length / width, width, (int32_t)(length % width)};
+    int64_t packs = ceil_div(length, width);
+    int32_t lanes = (int32_t)(length / packs);
+    return (struct packing){1, packs, length % packs, lanes + 1, lanes};
+}
+
+static bool is_wide(const struct operand *view, int ndim, int64_t element_bytes, int width) {
+    if (element_bytes == 0 || view->strides[0] != 1) return false;
+    uint64_t bits = (uintptr_t)view->data;
+    for (int dim = 1; dim < ndim; dim++)
+        bits |= (uint64_t)(view->strides[dim] * element_bytes);
+    int64_t access_bytes = min_i64(width * element_bytes, ACCESS_BYTES);
+    return geometry_alignment(bits, access_bytes) == access_bytes;
+}
+
+/* One for each MAP_SCALAR, since two may read the same scalar as different types. */
+static void set_scalars(union number *scalars, const struct map_call *call) {
+    const struct map *map = call->map;
+    scalars->i64 = 0;
+    for (const struct map_instruction *at = map->instructions; at < map->instructions + map->count; at++)
+        if (at->op == MAP_SCALAR)
+            element_store((mten_dtype)at->dtype, scalars++, call->scalars[at->argument[0]]);
+}
+
+void geometry_nest(struct cuda_nest *nest, const struct recipe *recipe, const struct map_call *call,
+                   const struct iteration *iteration, const int *order) {
+    int ndim = iteration->shape.ndim, width = recipe_width(recipe), inputs = call->map->input_count;
+    int64_t row = iteration->shape.length[order[0]], bytes[ITERATION_MAX_VIEWS];
+    nest->loops = (struct nest){.packing = geometry_packing(row, width, false), .ndim = ndim};
+    for (int dim = 0; dim < ndim; dim++)
+        nest->loops.dims[dim] =
+            geometry_extent(dim == 0 ? ceil_div(row, width) : iteration->shape.length[order[dim]]);
+
+    recipe_view_bytes(recipe, bytes);
+    for (int view = 0; view < iteration->view_count; view++) {
+        const struct view *given = view < inputs ? &call->inputs[view] : &call->outputs[view - inputs];
+        struct operand *operand = &nest->views[view];
+        *operand = (struct operand){.data = given->data, .origin = bytes[view] == 0 ? given->origin : 0};
+        for (int dim = 0; dim < ndim; dim++)
+            operand->strides[dim] = iteration->strides[view][order[dim]];
+        if (is_wide(operand, ndim, bytes[view], width)) nest->loops.wide |= 1U << view;
+    }
+    set_scalars(nest->scalars, call);
+}
+
+int geometry_threads(int64_t items) {
+    return (int)round_up(clamp_i64(items, 1, BLOCK_THREADS), WARP_THREADS);
+}
+
+int64_t geometry_blocks(const struct cuda_kernels *cuda, int64_t wanted) {
+    return min_i64(wanted, (int64_t)cuda->multiprocessors * BLOCKS_PER_MULTIPROCESSOR);
+}
+
+struct launch geometry_launch(const struct cuda_kernels *cuda, enum stream stream, int64_t items) {
+    int threads = geometry_threads(items);
+    return (struct launch){stream, geometry_blocks(cuda, ceil_div(items, threads)), 1, threads, {NULL}};
+}

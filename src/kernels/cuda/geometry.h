@@ -1,0 +1,40 @@
+/* Turns a call's lengths, strides and addresses into the arguments and the grid of a launch. */
+#ifndef KERNELS_CUDA_GEOMETRY_H
+#define KERNELS_CUDA_GEOMETRY_H
+
+#include "kernels/cuda/cuda_kernels.h"
+#include "kernels/iteration.h"
+
+/* The first two arguments of a map, reduction or scan. A kernel takes as many views and scalars as it has. */
+struct cuda_nest {
+    struct nest loops;
+    struct operand views[ITERATION_MAX_VIEWS];
+    union number scalars[MAP_MAX_INSTRUCTIONS];
+};
+
+/* Takes the iteration's dims in the order given, innermost first, with packs of neighbours along the first.
+ */
+void geometry_nest(struct cuda_nest *nest, const struct recipe *recipe, const struct map_call *call,
+                   const struct iteration *iteration, const int *order);
+
+struct extent geometry_extent(int64_t length);
+
+/* For a row of `length` elements, in ceil_div(length, width) packs. */
+struct packing geometry_packing(int64_t length, int width, bool spread);
+
+/* The largest power of two, up to `limit`, that divides `bits`. Join addresses and strides with `|`. */
+static inline int64_t geometry_alignment(uint64_t bits, int64_t limit) {
+    bits |= (uint64_t)limit;
+    return (int64_t)(bits & (0 - bits));
+}
+
+/* Whole warps, and no more than `items` need. */
+int geometry_threads(int64_t items);
+
+/* As many blocks as are wanted, up to enough to keep the GPU full; past that, kernels go round. */
+int64_t geometry_blocks(const struct cuda_kernels *cuda, int64_t wanted);
+
+/* A thread for each item, within those limits. */
+struct launch geometry_launch(const struct cuda_kernels *cuda, enum stream stream, int64_t items);
+
+#endif

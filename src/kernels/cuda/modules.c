@@ -1,0 +1,147 @@
+/* The kernels that are loaded on a device. */
+#include "kernels/cuda/modules.h"
+
+#include "base/util.h"
+#include "kernels/cuda/source.h"
+
+#include <stdlib.h>
+
+enum { LOADED_LIMIT = 1024 };
+
+struct module {
+    struct modules *owner;
+    CUmodule handle;
+    CUfunction function;
+    unsigned streams;    /* that it was launched on */
+    struct fence done;   /* once it is retired: after its last launch; zero until that is asked */
+    struct module *next; /* among the retired */
+};
+
+static void retire(void *value) {
+    struct module *module = value;
+    module->next = module->owner->retired;
+    module->owner->retired = module;
+}
+
+static bool has_finished(struct device *device, struct module *module) {
+    for (int stream = 0; stream < STREAM_COUNT; stream++)
+        if (has_bit(module->streams, stream) && module->done.ticket[stream] == 0)
+            module->done.ticket[stream] = device->ops->mark(device, (enum stream)stream);
+    return device->ops->passed(device, &module->done);
+}
+
+static void unload_finished(struct modules *modules) {
+    for (struct module **link = &modules->retired; *link;) {
+        struct module *module = *link;
+        if (!has_finished(modules->device, module)) {
+            link = &module->next;
+            continue;
+        }
+        *link = module->next;
+        cuda_device_driver(modules->device)->cuModuleUnload(module->handle);
+        free(module);
+    }
+}
+
+mten_status modules_open(struct modules *modules, struct device *device, const struct settings *settings,
+                         struct counters *counters, struct error *error) {
+    *modules = (struct modules){
+        .device = device, .counters = counters, .loaded = {.limit = LOADED_LIMIT, .drop = retire}};
+    TRY(compiler_open(&modules->compiler, error));
+    TRY(compiler_set_target(&modules->compiler, cuda_device_gpu(device)->architecture, error));
+    disk_cache_open(&modules->disk, settings->kernel_cache);
+    return MTEN_OK;
+}
+
+void modules_close(struct modules *modules, bool abandon) {
+    cache_clear(&modules->loaded);
+    while (modules->retired) {
+        struct module *module = modules->retired;
+        modules->retired = module->next;
+        if (!abandon) cuda_device_driver(modules->device)->cuModuleUnload(module->handle);
+        free(module);
+    }
+    disk_cache_close(&modules->disk);
+}
+
+/* An entry that the driver refuses counts as missing, and so gets replaced. */
+static bool load_from_disk(const struct modules *modules, struct disk_key key, CUmodule *handle) {
+    struct image image;
+    if (!disk_cache_read(&modules->disk, key, &image)) return false;
+    CUresult result = cuda_device_driver(modules->device)->cuModuleLoadData(handle, image.data);
+    free(image.data);
+    return result == CUDA_SUCCESS;
+}
+
+static mten_status compile(const struct modules *modules, const char *source, struct disk_key key,
+                           CUmodule *handle, struct error *error) {
+    struct image image;
+    mten_status status = compiler_run(&modules->compiler, source, &image, error);
+    if (status == MTEN_OK) {
+        modules->counters->compiles++;
+        disk_cache_write(&modules->disk, key, &image);
+        status =
+            DRIVER_CALL(cuda_device_driver(modules->device), error, cuModuleLoadData, handle, image.data);
+    }
+    free(image.data);
+    return status;
+}
+
+static mten_status load_source(const struct modules *modules, const struct text *source, CUmodule *handle,
+                               struct error *error) {
+    struct disk_key key = disk_key_of(source->data, source->length);
+    if (load_from_disk(modules, key, handle)) return MTEN_OK;
+    int claim = disk_cache_claim(&modules->disk, key);
+    mten_status status =
+        load_from_disk(modules, key, handle) ? MTEN_OK : compile(modules, source->data, key, handle, error);
+    disk_cache_release(claim);
+    return status;
+}
+
+static mten_status load_recipe(const struct modules *modules, const struct recipe *recipe, CUmodule *handle,
+                               struct error *error) {
+    struct text source = {0};
+    compiler_add_stamp(&modules->compiler, &source);
+    source_add_prelude(&source);
+    mten_status status = source_add_body(&source, recipe, error);
+    if (status == MTEN_OK) status = load_source(modules, &source, handle, error);
+    text_free(&source);
+    return status;
+}
+
+static mten_status keep_module(struct modules *modules, const struct recipe *recipe, CUmodule handle,
+                               struct module **kept, struct error *error) {
+    CUfunction function;
+    TRY(DRIVER_CALL(cuda_device_driver(modules->device), error, cuModuleGetFunction, &function, handle,
+                    source_kernel_name(recipe)));
+    struct module *module = malloc(sizeof *module);
+    if (!module || !cache_add(&modules->loaded, recipe, recipe_bytes(recipe), module)) {
+        free(module);
+        return FAIL_MEMORY(error);
+    }
+    *module = (struct module){.owner = modules, .handle = handle, .function = function};
+    *kept = module;
+    return MTEN_OK;
+}
+
+static mten_status add_module(struct modules *modules, const struct recipe *recipe, struct module **added,
+                              struct error *error) {
+    CUmodule handle;
+    TRY(load_recipe(modules, recipe, &handle, error));
+    mten_status status = keep_module(modules, recipe, handle, added, error);
+    if (status != MTEN_OK) cuda_device_driver(modules->device)->cuModuleUnload(handle);
+    unload_finished(modules);
+    return status;
+}
+
+mten_status modules_launch(struct modules *modules, const struct recipe *recipe, struct launch *launch,
+                           struct error *error) {
+    struct device *device = modules->device;
+    struct module *module = cache_find(&modules->loaded, recipe, recipe_bytes(recipe));
+    if (!module) TRY(add_module(modules, recipe, &module, error));
+    module->streams |= 1U << launch->stream;
+    modules->counters->kernels++;
+    return DRIVER_CALL(cuda_device_driver(device), error, cuLaunchKernel, module->function,
+                       (unsigned)launch->blocks, (unsigned)launch->splits, 1, (unsigned)launch->threads, 1, 1,
+                       0, device->ops->native_stream(device, launch->stream), launch->arguments, NULL);
+}

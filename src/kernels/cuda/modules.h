@@ -1,0 +1,37 @@
+/* Launches the kernel of a recipe, which it finds in memory, or on disk, or compiles. */
+#ifndef KERNELS_CUDA_MODULES_H
+#define KERNELS_CUDA_MODULES_H
+
+#include "base/cache.h"
+#include "base/counters.h"
+#include "device/cuda/cuda_device.h"
+#include "kernels/cuda/compiler.h"
+#include "kernels/cuda/recipe.h"
+
+struct modules {
+    struct device *device;
+    struct counters *counters;
+    struct compiler compiler;
+    struct disk_cache disk;
+    struct cache loaded;    /* from a recipe to its struct module */
+    struct module *retired; /* out of the cache, but perhaps still running */
+};
+
+struct launch {
+    enum stream stream;
+    int64_t blocks, splits; /* the grid's x and y */
+    int threads;
+    void *arguments[3];
+};
+
+/* After a failure there is nothing to close. */
+mten_status modules_open(struct modules *modules, struct device *device, const struct settings *settings,
+                         struct counters *counters, struct error *error);
+
+/* Unless `abandon` is set, the device must be current and idle. */
+void modules_close(struct modules *modules, bool abandon);
+
+mten_status modules_launch(struct modules *modules, const struct recipe *recipe, struct launch *launch,
+                           struct error *error);
+
+#endif

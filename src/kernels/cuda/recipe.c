@@ -1,0 +1,74 @@
+/* What follows from a kernel's recipe, for the generator and the launcher alike. */
+#include "kernels/cuda/recipe.h"
+
+#include "base/util.h"
+#include "kernels/iteration.h"
+#include "kernels/scalar_rules.h"
+
+enum {
+    MAX_UNROLLED_INSTRUCTIONS = 4 * MAP_MAX_INSTRUCTIONS, /* bounds the time to compile */
+    MAX_REDUCE_WIDTH = 8,                                 /* each lane holds an accumulator in registers */
+    SCAN_WIDTH = 4
+};
+
+enum map_op fold_op_meaning(enum fold_op op) {
+    static const enum map_op meanings[FOLD_OP_COUNT] = {MAP_ADD, MAP_MUL, MAP_MAXIMUM, MAP_MINIMUM};
+    return meanings[op];
+}
+
+enum fold_op fold_op_of(mten_reduce reduce, mten_dtype dtype) {
+    enum fold_op op = FOLD_ADD;
+    while (op < FOLD_MINIMUM && fold_op_meaning(op) != scalar_fold_op(reduce, dtype))
+        op++;
+    return op;
+}
+
+static mten_dtype output_dtype(const struct map *map, int output) {
+    return (mten_dtype)map->instructions[map->outputs[output]].dtype;
+}
+
+struct recipe recipe_of_map(const struct map *map) {
+    return (struct recipe){.kind = RECIPE_MAP, .map = *map};
+}
+
+struct recipe recipe_of_reduce(const struct map *map, mten_reduce reduce) {
+    mten_dtype dtype = output_dtype(map, 0);
+    return (struct recipe){RECIPE_REDUCE, (uint8_t)fold_op_of(reduce, dtype), (uint8_t)dtype, *map};
+}
+
+struct recipe recipe_of_scan(const struct map *map) {
+    return (struct recipe){RECIPE_SCAN, FOLD_ADD, (uint8_t)output_dtype(map, 0), *map};
+}
+
+mten_dtype recipe_accumulator(const struct recipe *recipe) {
+    mten_dtype dtype = (mten_dtype)recipe->dtype;
+    return recipe->kind == RECIPE_REDUCE ? dtype : scalar_combine_dtype(dtype);
+}
+
+void recipe_view_bytes(const struct recipe *recipe, int64_t *bytes) {
+    const struct map *map = &recipe->map;
+    for (int input = 0; input < map->input_count; input++)
+        bytes[input] = 0;
+    for (const struct map_instruction *at = map->instructions; at < map->instructions + map->count; at++)
+        if (at->op == MAP_LOAD) bytes[at->argument[0]] = mten_dtype_bytes((mten_dtype)at->dtype);
+    for (int output = 0; output < map->output_count; output++)
+        bytes[map->input_count + output] = mten_dtype_bytes(output_dtype(map, output));
+}
+
+int recipe_width(const struct recipe *recipe) {
+    if (recipe->kind == RECIPE_SCAN) return SCAN_WIDTH;
+    if (recipe->kind == RECIPE_COMBINE)
+        return (int)(ACCESS_BYTES / mten_dtype_bytes((mten_dtype)recipe->dtype));
+
+    /* The widest element fills one access, so every view is coalesced. A reduction seldom writes. */
+    const struct map *map = &recipe->map;
+    bool reduces = recipe->kind == RECIPE_REDUCE;
+    int64_t bytes[ITERATION_MAX_VIEWS] = {0}, widest = reduces ? ACCESS_BYTES / MAX_REDUCE_WIDTH : 1;
+    recipe_view_bytes(recipe, bytes);
+    for (int view = 0; view < map->input_count + (reduces ? 0 : map->output_count); view++)
+        widest = max_i64(widest, bytes[view]);
+    int width = (int)(ACCESS_BYTES / widest);
+    while (width * map->count > MAX_UNROLLED_INSTRUCTIONS)
+        width /= 2;
+    return width;
+}

@@ -1,0 +1,197 @@
+/* Writes the CUDA C++ of a kernel: the .cu files, and between them what depends on the recipe. */
+#include "kernels/cuda/source.h"
+
+#include "embedded_kernels.h"
+#include "kernels/scalar_rules.h"
+
+/* A reduction of a map up to this long is bound by memory, and keeps two packs in flight. */
+enum { SHORT_MAP_INSTRUCTIONS = 8 };
+
+static void add_file(struct text *text, const char *file) {
+    text_add(text, "%s#line 1 \"generated\"\n", file);
+}
+
+void source_add_prelude(struct text *text) {
+    add_file(text, embedded_scalar_h);
+    add_file(text, embedded_arguments_h);
+    add_file(text, embedded_index_cu);
+}
+
+const char *source_kernel_name(const struct recipe *recipe) {
+    static const char *const names[RECIPE_KIND_COUNT] = {"meshten_map", "meshten_reduce", "meshten_scan",
+                                                         "meshten_combine", "meshten_copy"};
+    return names[recipe->kind];
+}
+
+/* ---- Maps ---- */
+
+static mten_dtype dtype_at(const struct map *map, int instruction) {
+    return (mten_dtype)map->instructions[instruction].dtype;
+}
+
+static const char *type_at(const struct map *map, int instruction) {
+    return scalar_type(dtype_at(map, instruction));
+}
+
+/* Statements that set `r` to `a`, cast from one dtype to another. */
+static void add_cast(struct text *text, mten_dtype to, mten_dtype from) {
+    mten_dtype between = dtype_compute(from);
+    text_add(text, "%s exact = (%s)(%s); { auto a = exact; r = (%s)(%s); }", scalar_type(between),
+             scalar_type(between), scalar_cast_expression(between, from), scalar_type(to),
+             scalar_cast_expression(to, between));
+}
+
+/* Statements that set `r`. `scalars` counts the MAP_SCALARs so far, each of which has its own argument. */
+static mten_status add_operation(struct text *text, const struct map *map, int index, int *scalars,
+                                 struct error *error) {
+    const struct map_instruction *at = &map->instructions[index];
+    const uint8_t *argument = at->argument;
+    int arity = map_op_arity((enum map_op)at->op);
+    for (int i = 0; i < arity; i++)
+        text_add(text, "auto %c = v%d; ", 'a' + i, argument[i]);
+    switch (at->op) {
+    case MAP_LOAD: text_add(text, "r = in.v%d.get(lane);", index); break;
+    case MAP_INDEX: text_add(text, "r = in.v%d + lane * lane_stride(call, %d);", index, argument[0]); break;
+    case MAP_SCALAR:
+        text_add(text, "r = scalars.values[%d].%s;", (*scalars)++, mten_dtype_name(dtype_at(map, index)));
+        break;
+    case MAP_CAST: add_cast(text, dtype_at(map, index), dtype_at(map, argument[0])); break;
+    case MAP_WHERE: text_add(text, "r = a ? b : c;"); break;
+    default:
+        if (!scalar_expression(map, index))
+            return FAIL_ARGUMENT(error, "op %d of a map has no meaning for %s", at->op,
+                                 mten_dtype_name(scalar_row_dtype(map, index)));
+        text_add(text, "r = (%s)(%s);", type_at(map, index), scalar_expression(map, index));
+    }
+    return MTEN_OK;
+}
+
+static mten_status add_evaluate(struct text *text, const struct map *map, struct error *error) {
+    text_add(text, "KERNEL_INLINE void evaluate(const map_views &call, const map_scalars &scalars, "
+                   "const inputs &in, int lane, outputs &out) {\n");
+    for (int index = 0, scalars = 0; index < map->count; index++) {
+        text_add(text, "    %s v%d; { auto &r = v%d; ", type_at(map, index), index, index);
+        TRY(add_operation(text, map, index, &scalars, error));
+        text_add(text, " }\n");
+    }
+    for (int output = 0; output < map->output_count; output++)
+        text_add(text, "    out.v%d.set(lane, v%d);\n", output, map->outputs[output]);
+    text_add(text, "}\n");
+    return MTEN_OK;
+}
+
+static void add_inputs(struct text *text, const struct map *map) {
+    text_add(text, "struct inputs {\n");
+    for (int index = 0; index < map->count; index++) {
+        int op = map->instructions[index].op;
+        if (op == MAP_LOAD) text_add(text, "    pack<%s> v%d;\n", type_at(map, index), index);
+        if (op == MAP_INDEX) text_add(text, "    int64_t v%d;\n", index);
+    }
+    text_add(
+        text,
+        "};\nKERNEL_INLINE inputs load_inputs(const map_views &call, const cursor &at) {\n    return {\n");
+    for (int index = 0; index < map->count; index++) {
+        int op = map->instructions[index].op, view = map->instructions[index].argument[0];
+        if (op == MAP_LOAD)
+            text_add(text, "        load_view<%s>(call, at, %d),\n", type_at(map, index), view);
+        if (op == MAP_INDEX) text_add(text, "        at.offsets[%d],\n", view);
+    }
+    text_add(text, "    };\n}\n");
+}
+
+static void add_outputs(struct text *text, const struct map *map) {
+    text_add(text, "struct outputs {\n");
+    for (int output = 0; output < map->output_count; output++)
+        text_add(text, "    pack<%s> v%d;\n", type_at(map, map->outputs[output]), output);
+    text_add(text, "};\nKERNEL_INLINE void store_outputs(const map_views &call, const cursor &at, const "
+                   "outputs &out) {\n");
+    for (int output = 0; output < map->output_count; output++)
+        text_add(text, "    store_view(call, at, %d, out.v%d);\n", map->input_count + output, output);
+    text_add(text, "}\n");
+}
+
+static void add_packs(struct text *text, const struct recipe *recipe) {
+    text_add(text, "constexpr int WIDTH = %d;\n", recipe_width(recipe));
+    add_file(text, embedded_pack_cu);
+}
+
+static mten_status add_map(struct text *text, const struct recipe *recipe, struct error *error) {
+    const struct map *map = &recipe->map;
+    int scalars = 0;
+    for (int index = 0; index < map->count; index++)
+        scalars += map->instructions[index].op == MAP_SCALAR;
+    add_packs(text, recipe);
+    text_add(text, "constexpr int VIEW_COUNT = %d, SCALAR_COUNT = %d;\n",
+             map->input_count + map->output_count, scalars > 0 ? scalars : 1);
+    add_file(text, embedded_nest_cu);
+    add_inputs(text, map);
+    add_outputs(text, map);
+    return add_evaluate(text, map, error);
+}
+
+/* ---- Folds ---- */
+
+static void add_folds(struct text *text, mten_dtype accumulator) {
+    text_add(text,
+             "typedef %s accumulator;\ntemplate <int op>\n"
+             "KERNEL_INLINE accumulator fold(accumulator a, accumulator b) {\n    return",
+             scalar_type(accumulator));
+    for (enum fold_op op = FOLD_ADD; op < FOLD_OP_COUNT; op++)
+        text_add(text, " op == %d ? (accumulator)(%s) :", (int)op,
+                 scalar_fold_expression(fold_op_meaning(op), accumulator));
+    text_add(text, " a;\n}\n");
+}
+
+static mten_status add_block_folds(struct text *text, const struct recipe *recipe, struct error *error) {
+    mten_dtype dtype = (mten_dtype)recipe->dtype, accumulator = recipe_accumulator(recipe);
+    if (dtype != dtype_compute(dtype))
+        return FAIL_ARGUMENT(error, "%s is not a type to fold in", mten_dtype_name(dtype));
+    TRY(add_map(text, recipe, error));
+    add_folds(text, accumulator);
+    text_add(text, "typedef %s result;\nconstexpr int FOLD = %d;\n", scalar_type(dtype), recipe->fold);
+    text_add(text,
+             "KERNEL_INLINE accumulator identity_of(const fold_plan &plan) { return plan.identity.%s; }\n",
+             mten_dtype_name(accumulator));
+    add_file(text, embedded_block_cu);
+    return MTEN_OK;
+}
+
+static void add_cast_function(struct text *text, const char *name, mten_dtype to, mten_dtype from) {
+    text_add(text, "KERNEL_INLINE %s %s(%s a) { %s r; ", scalar_type(to), name, scalar_type(from),
+             scalar_type(to));
+    add_cast(text, to, from);
+    text_add(text, " return r; }\n");
+}
+
+static void add_combine(struct text *text, const struct recipe *recipe) {
+    mten_dtype dtype = (mten_dtype)recipe->dtype, accumulator = recipe_accumulator(recipe);
+    add_packs(text, recipe);
+    add_folds(text, accumulator);
+    text_add(text, "typedef %s element;\n", scalar_type(dtype));
+    add_cast_function(text, "widen", accumulator, dtype);
+    add_cast_function(text, "narrow", dtype, accumulator);
+    add_file(text, embedded_combine_cu);
+}
+
+mten_status source_add_body(struct text *text, const struct recipe *recipe, struct error *error) {
+    switch (recipe->kind) {
+    case RECIPE_MAP:
+        TRY(add_map(text, recipe, error));
+        add_file(text, embedded_map_cu);
+        break;
+    case RECIPE_REDUCE:
+        TRY(add_block_folds(text, recipe, error));
+        text_add(text, "constexpr int DEPTH = %d;\nconstexpr bool COMPENSATED = %d;\n",
+                 recipe->map.count <= SHORT_MAP_INSTRUCTIONS ? 2 : 1,
+                 recipe->fold == FOLD_ADD && dtype_is_float((mten_dtype)recipe->dtype));
+        add_file(text, embedded_reduce_cu);
+        break;
+    case RECIPE_SCAN:
+        TRY(add_block_folds(text, recipe, error));
+        add_file(text, embedded_scan_cu);
+        break;
+    case RECIPE_COMBINE: add_combine(text, recipe); break;
+    default: add_file(text, embedded_copy_cu); break;
+    }
+    return text->failed ? FAIL_MEMORY(error) : MTEN_OK;
+}

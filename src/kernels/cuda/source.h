@@ -1,0 +1,17 @@
+/* Writes the CUDA C++ of a kernel: the prelude, then its body. */
+#ifndef KERNELS_CUDA_SOURCE_H
+#define KERNELS_CUDA_SOURCE_H
+
+#include "base/text.h"
+#include "kernels/cuda/recipe.h"
+
+void source_add_prelude(struct text *text);
+
+/* A body defines no macro, so several can share a file, each in a namespace. Fails for an instruction that
+ * has no meaning in its dtype, or if memory ran out. */
+mten_status source_add_body(struct text *text, const struct recipe *recipe, struct error *error);
+
+/* The name of the body's one kernel. */
+const char *source_kernel_name(const struct recipe *recipe);
+
+#endif
