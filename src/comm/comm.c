@@ -115,13 +115,16 @@ bool comm_take_leave(struct comm *comm) {
 
 void comm_destroy(struct comm *comm) {
     if (!comm) return;
+    struct error recorded;
+    if (comm->nccl) comm->nccl->ops->drain(comm->nccl, &recorded);
+    bool done = comm_take_leave(comm);
     if (comm->nccl) comm->nccl->ops->destroy(comm->nccl);
     comm->nccl = NULL;
     if (comm->device) {
         comm->device->watch = NULL;
         comm->device->watcher = NULL;
     }
-    bool done = comm_take_leave(comm) && comm->kept.count == 0;
+    done &= comm->failure.status == MTEN_OK && comm->kept.count == 0;
     process_unlist(comm, !done);
     if (!done) return;
     if (!process_mpi_ended()) MPI_Comm_free(&comm->mpi);

@@ -1,6 +1,8 @@
 /* Stands in for the NCCL transport in a build that lacks the CUDA toolkit or NCCL's header. */
 #include "comm/state.h"
 
+#if !MESHTEN_HAS_NCCL
+
 mten_status nccl_transport_probe(const struct comm *comm, void *nccl_comm, struct error *error) {
     (void)comm;
     (void)nccl_comm;
@@ -18,3 +20,5 @@ mten_status nccl_transport_create(struct comm *comm, void *nccl_comm, struct tra
 void nccl_transport_report(struct text *text) {
     text_add(text, "NCCL: not in this build\n");
 }
+
+#endif

@@ -62,8 +62,11 @@ struct transport_ops {
 
     /* A failure of work that was queued earlier. */
     mten_status (*check)(struct transport *transport, struct error *error);
+    /* Waits for all queued work. */
+    mten_status (*drain)(struct transport *transport, struct error *error);
     /* Ends queued work without waiting for peers. */
     void (*abort)(struct transport *transport);
+    /* Comes after `drain` or after a failure, and in the second case never blocks. */
     void (*destroy)(struct transport *transport);
 };
 

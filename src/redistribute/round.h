@@ -1,0 +1,41 @@
+/* The rounds of a schedule, on resolved addresses: pack, pass, combine, unpack. */
+#ifndef REDISTRIBUTE_ROUND_H
+#define REDISTRIBUTE_ROUND_H
+
+#include "comm/transport.h"
+#include "offload/backend.h"
+#include "redistribute/copy_list.h"
+#include "redistribute/schedule.h"
+
+/* While one round passes over MPI, the one before it is unpacked and the one after it packed. */
+enum { ROUNDS_IN_FLIGHT_MAX = 2 };
+
+struct rounds {
+    const struct backend *backend;
+    struct transport *transport;
+    struct transport_group *group; /* for a schedule that is a collective */
+    const struct plan_step *step;
+    struct traffic *traffic; /* of the step's kind */
+    mten_dtype dtype;
+    int64_t element_bytes;
+    int rank;
+    enum stream stream;
+
+    struct schedule schedule;
+    int slots; /* how many rounds may be in flight; the staging and pinned memory have room for as many */
+    struct view source, target;
+    char *staging, *pinned;
+
+    int64_t started, finished;
+    struct exchange exchanges[ROUNDS_IN_FLIGHT_MAX]; /* the caller gives them room for the pieces' messages */
+    struct copy_list copies;
+};
+
+/* Goes on until all rounds are finished or, unless `may_wait` is set, until a peer would have to be awaited.
+ */
+mten_status rounds_advance(struct rounds *rounds, bool may_wait, struct error *error);
+
+/* Never blocks. Returns false if the transport may still touch the memory. */
+bool rounds_cancel(struct rounds *rounds);
+
+#endif
