@@ -1,0 +1,15 @@
+# The executor of src/redistribute, with the transports under it.
+add_library(move_rig OBJECT rig.c trial.c)
+target_link_libraries(move_rig PRIVATE meshten_internal PkgConfig::CMOCKA)
+target_include_directories(move_rig PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+
+meshten_test_program(test_move_schedule test_schedule.c)
+meshten_test(move.schedule COMMAND test_move_schedule)
+
+meshten_test_program(test_move test_move.c $<TARGET_OBJECTS:move_rig>)
+meshten_test(move.values COMMAND test_move RANKS 0 2 3 4 6 CUDA_RANKS 3 4)
+meshten_test(move.values_staged COMMAND test_move CUDA_RANKS 3 ENVIRONMENT CUDA_DOUBLE_DEVICES=1)
+
+meshten_test_program(test_move_failure test_failure.c $<TARGET_OBJECTS:move_rig>)
+meshten_test(move.failure COMMAND test_move_failure RANKS 3 CUDA_RANKS 3)
+meshten_test(move.failure_staged COMMAND test_move_failure CUDA_RANKS 3 ENVIRONMENT MTEN_TRANSPORT=mpi)
