@@ -171,6 +171,18 @@ void mesh_group_move(const struct mesh *mesh, unsigned axes, int index, int *coo
     }
 }
 
+int mesh_group_member(const struct mesh *mesh, unsigned axes, int position, int index) {
+    for (int axis = mesh->axes.count - 1, stride = 1; axes && axis >= 0; axis--) {
+        int size = (int)mesh->axes.size[axis];
+        if (has_bit(axes, axis)) {
+            position += (index % size - position / stride % size) * stride;
+            index /= size;
+        }
+        stride *= size;
+    }
+    return position;
+}
+
 void mesh_write(const struct mesh *mesh, struct text *text) {
     bool named = false, counts_from_0 = true;
     for (int axis = 0; axis < mesh->axes.count; axis++)

@@ -67,6 +67,8 @@ int mesh_position(const struct mesh *mesh, const int *coordinates);
 int mesh_group_size(const struct mesh *mesh, unsigned axes);
 int mesh_group_index(const struct mesh *mesh, unsigned axes, const int *coordinates);
 void mesh_group_move(const struct mesh *mesh, unsigned axes, int index, int *coordinates);
+/* The position of member `index` of the group of `position`. */
+int mesh_group_member(const struct mesh *mesh, unsigned axes, int position, int index);
 
 /* Writes what mesh_axes_parse reads, then the ranks unless they count from 0: "dp=2,tp=1 of ranks 3,1". */
 void mesh_write(const struct mesh *mesh, struct text *text);

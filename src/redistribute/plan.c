@@ -25,12 +25,9 @@ static mten_status set_group(const struct leg *leg, int rank, struct plan_step *
     step->group_size = mesh_group_size(mesh, leg->group_axes);
     step->group = arena_take(arena, (size_t)step->group_size, sizeof *step->group);
     if (!step->group) return FAIL_MEMORY(error);
-    int coordinates[MTEN_MAX_AXES];
-    mesh_coordinates(mesh, mesh->positions[rank], coordinates);
-    for (int member = 0; member < step->group_size; member++) {
-        mesh_group_move(mesh, leg->group_axes, member, coordinates);
-        step->group[member] = mesh->ranks[mesh_position(mesh, coordinates)];
-    }
+    for (int member = 0; member < step->group_size; member++)
+        step->group[member] =
+            mesh->ranks[mesh_group_member(mesh, leg->group_axes, mesh->positions[rank], member)];
     return MTEN_OK;
 }
 

@@ -101,24 +101,29 @@ static int64_t elements_held(const struct leg *leg, int rank, const mten_box *bo
     return elements;
 }
 
-/* The first of those that already hold the most of their box. */
+/* The first of those that already hold the most of the box. Replicas must end up with the same terms, so one
+ * choice serves all copies. */
 int leg_taker(const struct leg *leg, int position) {
     if (!leg->fresh) return position;
     const struct mesh *mesh = leg->to.mesh;
-    int coordinates[MTEN_MAX_AXES], members = mesh_group_size(mesh, leg->fresh), taker = position;
+    int at[MTEN_MAX_AXES], members = mesh_group_size(mesh, leg->fresh), best = 0;
+    int copies = mesh_group_size(mesh, leg->copies);
     mten_box box;
-    mesh_coordinates(mesh, position, coordinates);
-    layout_box_at(&leg->to, coordinates, &box);
-    int64_t most = -1, whole = shape_elements(&box.shape);
+    mesh_coordinates(mesh, position, at);
+    layout_box_at(&leg->to, at, &box);
+    int64_t most = -1, whole = saturating_multiply(shape_elements(&box.shape), copies);
     for (int member = 0; member < members && most < whole; member++) {
-        mesh_group_move(mesh, leg->fresh, member, coordinates);
-        int candidate = mesh_position(mesh, coordinates);
-        int64_t held = elements_held(leg, mesh->ranks[candidate], &box);
+        int64_t held = 0;
+        mesh_group_move(mesh, leg->fresh, member, at);
+        for (int copy = 0; copy < copies; copy++) {
+            mesh_group_move(mesh, leg->copies, copy, at);
+            held = saturating_add(held, elements_held(leg, mesh->ranks[mesh_position(mesh, at)], &box));
+        }
         if (held <= most) continue;
         most = held;
-        taker = candidate;
+        best = member;
     }
-    return taker;
+    return mesh_group_member(mesh, leg->fresh, position, best);
 }
 
 /* What a rank receives from others if it is a taker. */
@@ -140,21 +145,28 @@ static int64_t elements_received(const struct leg *leg, int rank) {
                           elements - elements_held(leg, rank, &box));
 }
 
+/* Adds a taker to the load. Returns what it receives in this leg and in `earlier`. */
+static int64_t count_taker(struct leg *leg, const struct leg *earlier, int position) {
+    int rank = leg->to.mesh->ranks[position];
+    int64_t received = elements_received(leg, rank);
+    leg->load.max = max_i64(leg->load.max, received);
+    leg->load.total = saturating_add(leg->load.total, received);
+    return earlier ? saturating_add(received, elements_received(earlier, rank)) : received;
+}
+
 int64_t leg_measure(struct leg *leg, const struct leg *earlier) {
     const struct mesh *mesh = leg->to.mesh;
     int64_t most_in_both = 0;
     for (int position = 0; position < mesh->size; position++) {
-        if (leg->fresh) {
-            int coordinates[MTEN_MAX_AXES];
-            mesh_coordinates(mesh, position, coordinates);
-            if (mesh_group_index(mesh, leg->fresh, coordinates) > 0) continue;
+        if (!leg->fresh) {
+            most_in_both = max_i64(most_in_both, count_taker(leg, earlier, position));
+        } else if (mesh_group_member(mesh, leg->fresh | leg->copies, position, 0) == position) {
+            int first = leg_taker(leg, position);
+            for (int copy = mesh_group_size(mesh, leg->copies) - 1; copy >= 0; copy--) {
+                int taker = mesh_group_member(mesh, leg->copies, first, copy);
+                most_in_both = max_i64(most_in_both, count_taker(leg, earlier, taker));
+            }
         }
-        int rank = mesh->ranks[leg_taker(leg, position)];
-        int64_t received = elements_received(leg, rank);
-        leg->load.max = max_i64(leg->load.max, received);
-        leg->load.total = saturating_add(leg->load.total, received);
-        if (earlier) received = saturating_add(received, elements_received(earlier, rank));
-        most_in_both = max_i64(most_in_both, received);
     }
     if (leg->load.total == 0) {
         leg->kind = STEP_LOCAL;

@@ -75,13 +75,13 @@ static int taker_in(struct lister *lister, const struct block *block, int slot, 
     int coordinates[MTEN_MAX_AXES];
     locate(lister, &leg->to, &block->targets, slot / lister->copy_count, coordinates, box);
     if (shape_elements(&box->shape) == 0) return -1;
-    mesh_group_move(leg->to.mesh, leg->copies, slot % lister->copy_count, coordinates);
     int position = mesh_position(leg->to.mesh, coordinates);
     if (lister->takers) {
         if (!lister->takers[position]) lister->takers[position] = 1 + leg_taker(leg, position);
         position = lister->takers[position] - 1;
     }
-    return leg->to.mesh->ranks[position];
+    return leg->to.mesh
+        ->ranks[mesh_group_member(leg->to.mesh, leg->copies, position, slot % lister->copy_count)];
 }
 
 /* The slot of the taker at these coordinates. */
@@ -96,10 +96,7 @@ static int slot_at(const struct lister *lister, const struct block *block, const
 
 /* What the coordinates along the replicated axes add to a position of the source. */
 static int replica_offset(const struct leg *leg, int position) {
-    int coordinates[MTEN_MAX_AXES];
-    mesh_coordinates(leg->from.mesh, position, coordinates);
-    mesh_group_move(leg->from.mesh, leg->replicas, 0, coordinates);
-    return position - mesh_position(leg->from.mesh, coordinates);
+    return position - mesh_group_member(leg->from.mesh, leg->replicas, position, 0);
 }
 
 static int machine_of(const struct mesh *mesh, int rank) {
@@ -114,11 +111,8 @@ static int compare_givers(const void *left, const void *right) {
 
 static void list_givers(struct lister *lister, struct block *block) {
     const struct mesh *mesh = lister->leg->from.mesh;
-    int coordinates[MTEN_MAX_AXES];
-    mesh_coordinates(mesh, block->position, coordinates);
     for (int i = 0; i < lister->giver_count; i++) {
-        mesh_group_move(mesh, lister->leg->replicas, i, coordinates);
-        int position = mesh_position(mesh, coordinates);
+        int position = mesh_group_member(mesh, lister->leg->replicas, block->position, i);
         lister->givers[i] = (struct giver){machine_of(mesh, mesh->ranks[position]), position};
     }
     if (mesh->world->machine)
