@@ -1,0 +1,3 @@
+meshten_test_program(test_mesh_grid test_mesh_grid.c)
+target_link_libraries(test_mesh_grid PRIVATE layout_fixture)
+meshten_test(mesh.grid COMMAND test_mesh_grid)
