@@ -10,6 +10,7 @@ option(MESHTEN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSaniti
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Leaks.cmake)
 
 add_subdirectory(src)
 add_subdirectory(tools)
