@@ -8,6 +8,9 @@
 
 enum { DTYPE_END = MTEN_BOOL + 1 }; /* the length of a table indexed by dtype */
 
+/* For messages. */
+#define DTYPE_NAMES "f64, f32, bf16, f16, i64, i32, i16, i8, u8, bool"
+
 static inline bool dtype_is_float(mten_dtype dtype) {
     return dtype >= MTEN_F64 && dtype <= MTEN_F16;
 }

@@ -1,0 +1,116 @@
+/* The lines that a running program prints. */
+#include "program/output.h"
+
+#include "base/util.h"
+#include "comm/comm.h"
+#include "program/json_text.h"
+#include "tensor/handle.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static void begin_line(const struct output *output, struct text *line) {
+    text_add(line, "{\"program\":");
+    json_text_string(line, output->program);
+}
+
+/* Frees the line. */
+static mten_status end_line(const struct output *output, struct text *line, struct error *error) {
+    text_add(line, "}\n");
+    bool complete = !line->failed;
+    if (complete && output->context->rank == 0) {
+        fputs(text_string(line), output->file);
+        fflush(output->file);
+    }
+    text_free(line);
+    return complete ? MTEN_OK : FAIL_MEMORY(error);
+}
+
+/* Collective. A view can be far larger than any memory, so a failure here must leave the context usable. */
+static mten_status take_room(mten_context *context, int64_t count, int64_t bytes, char **room) {
+    *room = calloc((size_t)max_i64(count, 1), (size_t)max_i64(bytes, 1));
+    mten_status status = MTEN_OK;
+    if (!*room) status = FAIL_ARGUMENT(&context->error, "print: the tensor does not fit in host memory");
+    mten_status agreed = comm_agree(context->comm, status, &context->error);
+    return agreed != MTEN_OK ? agreed : status;
+}
+
+static mten_status add_data(mten_context *context, mten_tensor *tensor, struct text *line) {
+    const struct spec *spec = tensor_spec(tensor);
+    bool wanted = context->rank == 0;
+    int64_t count = wanted ? shape_elements(&spec->layout.shape) : 0;
+    int64_t element_bytes = mten_dtype_bytes(spec->dtype);
+    char *whole = NULL;
+    mten_status status = take_room(context, count, element_bytes, &whole);
+    if (status == MTEN_OK) status = mten_tensor_read(tensor, wanted ? whole : NULL, count * element_bytes);
+    if (status == MTEN_OK) {
+        text_add(line, ",\"data\":");
+        json_text_elements(line, spec->dtype, whole, count);
+    }
+    free(whole);
+    return status;
+}
+
+static int64_t box_elements(const struct layout *layout, int position) {
+    mten_box box;
+    layout_box(layout, layout->mesh->ranks[position], &box);
+    return shape_elements(&box.shape);
+}
+
+/* `slots` has `slot_bytes` for each rank of the world, and then for this rank's own part. */
+static mten_status gather_locals(mten_context *context, mten_tensor *tensor, char *slots,
+                                 int64_t slot_bytes) {
+    char *mine = slots + mten_context_size(context) * slot_bytes;
+    mten_status status = MTEN_OK;
+    if (tensor_spec(tensor)->member) status = mten_tensor_read_local(tensor, mine, slot_bytes);
+    if (status_poisons(status)) return status;
+    TRY(comm_agree(context->comm, status, &context->error));
+    return comm_all_gather(context->comm, mine, slots, slot_bytes, &context->error);
+}
+
+static mten_status add_locals(mten_context *context, mten_tensor *tensor, struct text *line) {
+    const struct spec *spec = tensor_spec(tensor);
+    const struct mesh *mesh = spec->layout.mesh;
+    int64_t most = 1;
+    for (int position = 0; position < mesh->size; position++)
+        most = max_i64(most, box_elements(&spec->layout, position));
+    int64_t slot_bytes = most * mten_dtype_bytes(spec->dtype);
+    char *slots = NULL;
+    mten_status status = take_room(context, (int64_t)mten_context_size(context) + 1, slot_bytes, &slots);
+    if (status == MTEN_OK) status = gather_locals(context, tensor, slots, slot_bytes);
+    if (status == MTEN_OK && context->rank == 0) {
+        text_add(line, ",\"locals\":[");
+        for (int position = 0; position < mesh->size; position++) {
+            if (position > 0) text_add(line, ",");
+            json_text_elements(line, spec->dtype, slots + mesh->ranks[position] * slot_bytes,
+                               box_elements(&spec->layout, position));
+        }
+        text_add(line, "]");
+    }
+    free(slots);
+    return status;
+}
+
+mten_status output_tensor(const struct output *output, const char *name, mten_tensor *tensor, bool locals) {
+    mten_shape shape = mten_tensor_shape(tensor);
+    struct text line = {0};
+    begin_line(output, &line);
+    text_add(&line, ",\"name\":");
+    json_text_string(&line, name);
+    text_add(&line, ",\"dtype\":\"%s\",\"shape\":%s", mten_dtype_name(mten_tensor_dtype(tensor)),
+             shape_text(&shape).text);
+    mten_status status = add_data(output->context, tensor, &line);
+    if (status == MTEN_OK && locals) status = add_locals(output->context, tensor, &line);
+    if (status == MTEN_OK) return end_line(output, &line, &output->context->error);
+    text_free(&line);
+    return status;
+}
+
+void output_failure(const struct output *output, int64_t line) {
+    struct text text = {0};
+    begin_line(output, &text);
+    text_add(&text, ",\"line\":%" PRId64 ",\"error\":", line);
+    json_text_string(&text, mten_last_error(output->context));
+    struct error unreported; /* the caller is failing already */
+    (void)end_line(output, &text, &unreported);
+}

@@ -1,0 +1,211 @@
+/* Executes instructions. Every op goes through call_op, so a new one needs nothing here. */
+#include "program/replay.h"
+
+#include "base/util.h"
+#include "tensor/call.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* What a name stands for: one of the two. */
+struct binding {
+    mten_mesh *mesh;
+    mten_tensor *tensor;
+};
+
+static void drop_binding(void *value) {
+    struct binding *binding = value;
+    mten_tensor_release(binding->tensor);
+    free(binding);
+}
+
+void replay_init(struct replay *replay, struct output output) {
+    *replay = (struct replay){output, {.drop = drop_binding}};
+}
+
+void replay_free(struct replay *replay) {
+    cache_clear(&replay->names);
+}
+
+static struct error *error_of(const struct replay *replay) {
+    return &replay->output.context->error;
+}
+
+static const struct binding *look_up(struct replay *replay, const char *name) {
+    return cache_find(&replay->names, name, strlen(name) + 1);
+}
+
+static void unbind(struct replay *replay, const char *name) {
+    cache_remove(&replay->names, name, strlen(name) + 1);
+}
+
+/* Takes over the tensor, also on failure. With neither handle, the call that should have made one failed. */
+static mten_status bind(struct replay *replay, const char *name, struct binding value) {
+    if (!value.mesh && !value.tensor) return mten_last_status(replay->output.context);
+    unbind(replay, name);
+    struct binding *binding = malloc(sizeof *binding);
+    if (binding) *binding = value;
+    if (binding && cache_add(&replay->names, name, strlen(name) + 1, binding)) return MTEN_OK;
+    free(binding);
+    mten_tensor_release(value.tensor);
+    return FAIL_MEMORY(error_of(replay));
+}
+
+static mten_status find_tensor(struct replay *replay, const char *name, mten_tensor **tensor) {
+    const struct binding *binding = look_up(replay, name);
+    if (!binding) return FAIL_ARGUMENT(error_of(replay), "no tensor is named \"%.100s\"", name);
+    if (binding->mesh) return FAIL_ARGUMENT(error_of(replay), "\"%.100s\" is a mesh, not a tensor", name);
+    *tensor = binding->tensor;
+    return MTEN_OK;
+}
+
+static mten_status find_mesh(struct replay *replay, const char *name, mten_mesh **mesh) {
+    const struct binding *binding = look_up(replay, name);
+    if (!binding) return FAIL_ARGUMENT(error_of(replay), "no mesh is named \"%.100s\"", name);
+    if (!binding->mesh) return FAIL_ARGUMENT(error_of(replay), "\"%.100s\" is a tensor, not a mesh", name);
+    *mesh = binding->mesh;
+    return MTEN_OK;
+}
+
+static mten_status find_argument(struct replay *replay, const struct instruction_input *input,
+                                 struct argument *argument) {
+    if (input->name && (!input->scalar.kind || look_up(replay, input->name)))
+        return find_tensor(replay, input->name, &argument->tensor);
+    argument->scalar = input->scalar;
+    return MTEN_OK;
+}
+
+static mten_status call_and_bind(struct replay *replay, const struct instruction *instruction,
+                                 struct argument *arguments, mten_tensor **results) {
+    struct attributes attributes = instruction->attributes;
+    if (instruction->mesh) {
+        mten_mesh *mesh = NULL;
+        TRY(find_mesh(replay, instruction->mesh, &mesh));
+        attributes.mesh = mesh->mesh;
+    }
+    for (int i = 0; i < instruction->input_count; i++)
+        TRY(find_argument(replay, &instruction->inputs[i], &arguments[i]));
+    const struct call call = {instruction->op, instruction->in_place, instruction->input_count,
+                              arguments,       &attributes,           NULL};
+    TRY(call_op(replay->output.context, &call, instruction->output_count, results));
+    mten_status status = MTEN_OK;
+    for (int i = 0; i < instruction->output_count; i++) {
+        mten_status bound = bind(replay, instruction->outputs[i], (struct binding){.tensor = results[i]});
+        if (bound != MTEN_OK) status = bound;
+    }
+    return status;
+}
+
+static mten_status execute_op(struct replay *replay, const struct instruction *instruction) {
+    struct arena arena = {0};
+    struct argument *arguments = arena_take(&arena, (size_t)instruction->input_count, sizeof *arguments);
+    mten_tensor **results = arena_take(&arena, (size_t)instruction->output_count, sizeof *results);
+    mten_status status;
+    if (arguments && results)
+        status = call_and_bind(replay, instruction, arguments, results);
+    else
+        status = FAIL_MEMORY(error_of(replay));
+    arena_free(&arena);
+    return status;
+}
+
+static mten_status execute_mesh(struct replay *replay, const struct instruction *instruction) {
+    mten_mesh *mesh =
+        mten_mesh_create(replay->output.context, instruction->attributes.shape, &instruction->mesh_options);
+    return bind(replay, instruction->outputs[0], (struct binding){.mesh = mesh});
+}
+
+static mten_status check_data(const struct instruction_data *data, const mten_shape *shape,
+                              struct error *error) {
+    TRY(shape_check(shape, error));
+    if (data->count == shape_elements(shape)) return MTEN_OK;
+    return FAIL_ARGUMENT(error, "shape %s needs %" PRId64 " values, not %" PRId64, shape_text(shape).text,
+                         shape_elements(shape), data->count);
+}
+
+static mten_status execute_tensor(struct replay *replay, const struct instruction *instruction) {
+    const struct attributes *given = &instruction->attributes;
+    mten_mesh *mesh = NULL;
+    TRY(find_mesh(replay, instruction->mesh, &mesh));
+    if (check_data(instruction->parts, &given->shape, error_of(replay)) != MTEN_OK) {
+        error_prefix(error_of(replay), "tensor");
+        return MTEN_ERROR_ARGUMENT;
+    }
+    mten_tensor *tensor =
+        mten_from_whole(mesh, given->dtype, given->shape, given->placements, instruction->parts->elements);
+    return bind(replay, instruction->outputs[0], (struct binding){.tensor = tensor});
+}
+
+/* Every rank checks every part, so that all fail alike. */
+static mten_status check_parts(const mten_mesh *mesh, const struct instruction *instruction,
+                               struct error *error) {
+    if (instruction->part_count != mesh->mesh->size)
+        return FAIL_ARGUMENT(error, "from_local: the mesh has %d positions, but \"locals\" has %d lists",
+                             mesh->mesh->size, instruction->part_count);
+    for (int position = 0; position < instruction->part_count; position++) {
+        mten_box box;
+        TRY(mten_mesh_box(mesh, instruction->attributes.shape, instruction->attributes.placements,
+                          mesh->mesh->ranks[position], &box));
+        if (check_data(&instruction->parts[position], &box.shape, error) == MTEN_OK) continue;
+        error_prefix(error, "from_local: position %d", position);
+        return MTEN_ERROR_ARGUMENT;
+    }
+    return MTEN_OK;
+}
+
+static mten_status execute_from_local(struct replay *replay, const struct instruction *instruction) {
+    const struct attributes *given = &instruction->attributes;
+    int rank = replay->output.context->rank;
+    mten_mesh *mesh = NULL;
+    mten_box box;
+    TRY(find_mesh(replay, instruction->mesh, &mesh));
+    TRY(check_parts(mesh, instruction, error_of(replay)));
+    TRY(mten_mesh_box(mesh, given->shape, given->placements, rank, &box));
+    int position = mesh->mesh->positions[rank];
+    const void *mine = position < 0 ? NULL : instruction->parts[position].elements;
+    mten_tensor *tensor =
+        mten_from_local(mesh, given->dtype, given->shape, given->placements, mine, box.shape);
+    return bind(replay, instruction->outputs[0], (struct binding){.tensor = tensor});
+}
+
+static mten_status execute_growable(struct replay *replay, const struct instruction *instruction) {
+    mten_tensor *first = NULL;
+    TRY(find_tensor(replay, instruction->inputs[0].name, &first));
+    const mten_growable_options options = {sizeof options, instruction->attributes.reserve,
+                                           instruction->fill};
+    int dim = (int)clamp_i64(instruction->attributes.dim, INT_MIN, INT_MAX);
+    mten_tensor *tensor = mten_growable(first, dim, &options);
+    return bind(replay, instruction->outputs[0], (struct binding){.tensor = tensor});
+}
+
+static mten_status execute_print(struct replay *replay, const struct instruction *instruction) {
+    const char *name = instruction->inputs[0].name;
+    mten_tensor *tensor = NULL;
+    TRY(find_tensor(replay, name, &tensor));
+    return output_tensor(&replay->output, name, tensor, instruction->locals);
+}
+
+static mten_status execute_free(struct replay *replay, const struct instruction *instruction) {
+    for (int i = 0; i < instruction->input_count; i++) {
+        const char *name = instruction->inputs[i].name;
+        if (!look_up(replay, name))
+            return FAIL_ARGUMENT(error_of(replay), "free: nothing is named \"%.100s\"", name);
+        unbind(replay, name);
+    }
+    return MTEN_OK;
+}
+
+mten_status replay_execute(struct replay *replay, const struct instruction *instruction) {
+    switch (instruction->kind) {
+    case INSTRUCTION_OP: return execute_op(replay, instruction);
+    case INSTRUCTION_MESH: return execute_mesh(replay, instruction);
+    case INSTRUCTION_TENSOR: return execute_tensor(replay, instruction);
+    case INSTRUCTION_FROM_LOCAL: return execute_from_local(replay, instruction);
+    case INSTRUCTION_GROWABLE: return execute_growable(replay, instruction);
+    case INSTRUCTION_PRINT: return execute_print(replay, instruction);
+    case INSTRUCTION_FREE: return execute_free(replay, instruction);
+    case INSTRUCTION_NOTHING: break;
+    }
+    return MTEN_OK;
+}

@@ -1,0 +1,46 @@
+/* What the commands of the `meshten` tool share: their description, their flags and how they fail. */
+#ifndef TOOLS_COMMAND_H
+#define TOOLS_COMMAND_H
+
+#include "base/text.h"
+
+enum exit_status { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
+
+enum { MAX_FLAGS = 12 };
+
+struct flag {
+    const char *name;  /* "--mesh" */
+    const char *value; /* what the help calls its value; NULL for a switch */
+    const char *help;
+    bool required;
+};
+
+struct arguments {
+    const char *flags[MAX_FLAGS]; /* in the command's order: the value, "" for a switch, NULL if not given */
+    int operand_count;
+    char **operands;
+};
+
+struct command {
+    const char *name;
+    const char *summary;  /* one line */
+    const char *details;  /* whole lines, for the command's own help */
+    const char *operands; /* "FILE" if it takes one or more; NULL if none */
+    struct flag flags[MAX_FLAGS];
+    enum exit_status (*run)(const struct arguments *arguments);
+};
+
+extern const struct command run_command, plan_command, info_command;
+
+/* Reads what follows the command's name, and shows its help or runs it. Reorders `words`. */
+enum exit_status command_main(const struct command *command, int count, char **words);
+
+/* Writes "meshten NAME: message" to stderr, with a pointer to the help after wrong usage, and gives `status`.
+ * `command` may be NULL. */
+enum exit_status command_fail(const struct command *command, enum exit_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Writes the text to stdout, and frees it. */
+enum exit_status command_print(const struct command *command, struct text *text);
+
+#endif

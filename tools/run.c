@@ -1,0 +1,93 @@
+/* `meshten run`: replays programs. */
+#include "command.h"
+
+#include "base/util.h"
+#include "comm/comm.h"
+#include "program/program.h"
+#include "tensor/context.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FLAG_DEVICE, FLAG_STATS };
+
+static const char *const counter_names[] = {"kernels",           "compiles",       "collectives",
+                                            "sent_bytes",        "received_bytes", "device_bytes",
+                                            "device_bytes_peak", "evictions"};
+
+/* `all` has room for every counter of every rank. */
+static mten_status gather_counters(mten_context *context, int64_t *all) {
+    int64_t mine[COUNT_OF(counter_names)];
+    for (int i = 0; i < COUNT_OF(counter_names); i++) {
+        mine[i] = mten_counter(context, counter_names[i]);
+        if (mine[i] < 0) return mten_last_status(context);
+    }
+    TRY(context_enter(context));
+    return context_leave(context, "stats",
+                         comm_all_gather(context->comm, mine, all, sizeof mine, &context->error));
+}
+
+static mten_status print_stats(mten_context *context) {
+    int ranks = mten_context_size(context), count = COUNT_OF(counter_names);
+    int64_t *all = calloc((size_t)ranks, (size_t)count * sizeof *all);
+    if (!all) return context_report(context, "stats", FAIL_MEMORY(&context->error));
+    mten_status status = gather_counters(context, all);
+    if (status == MTEN_OK && mten_context_rank(context) == 0) {
+        printf("{\"stats\":{");
+        for (int i = 0; i < count; i++) {
+            int64_t most = 0;
+            for (int64_t rank = 0; rank < ranks; rank++)
+                most = max_i64(most, all[rank * count + i]);
+            printf("%s\"%s\":%" PRId64, i ? "," : "", counter_names[i], most);
+        }
+        printf("}}\n");
+        fflush(stdout);
+    }
+    free(all);
+    return status;
+}
+
+static enum exit_status run_programs(mten_context *context, const struct arguments *arguments) {
+    enum exit_status result = EXIT_OK;
+    for (int i = 0; i < arguments->operand_count; i++) {
+        mten_status status = program_run_file(context, arguments->operands[i], stdout);
+        /* Rank 0 may know only that this rank has failed, and no further program can run. */
+        if (status_poisons(status))
+            return command_fail(&run_command, EXIT_FAILED, "%s", mten_last_error(context));
+        if (status != MTEN_OK) result = EXIT_FAILED;
+    }
+    if (arguments->flags[FLAG_STATS] && print_stats(context) != MTEN_OK)
+        return command_fail(&run_command, EXIT_FAILED, "%s", mten_last_error(context));
+    return result;
+}
+
+static enum exit_status run(const struct arguments *arguments) {
+    const char *device = arguments->flags[FLAG_DEVICE];
+    mten_context_options options = {.size = sizeof options};
+    if (device && strcmp(device, "cpu") != 0 && strcmp(device, "cuda") != 0)
+        return command_fail(&run_command, EXIT_USAGE, "--device is cpu or cuda, not '%s'", device);
+    if (device) options.device = strcmp(device, "cpu") == 0 ? MTEN_DEVICE_CPU : MTEN_DEVICE_CUDA;
+    mten_context *context = mten_context_create(&options);
+    if (!context) return command_fail(&run_command, EXIT_FAILED, "%s", mten_last_error(NULL));
+    enum exit_status status = run_programs(context, arguments);
+    mten_context_destroy(context);
+    return status;
+}
+
+const struct command run_command = {
+    .name = "run",
+    .summary = "Run programs, on one rank or under mpirun",
+    .details = "A program has one JSON object a line; see docs/programs.md. Each file runs with fresh\n"
+               "names. A failing line ends its program, and the next file still runs. For example:\n\n"
+               "  {\"op\":\"mesh\",\"out\":\"m\",\"shape\":[-1]}\n"
+               "  {\"op\":\"rand\",\"out\":\"x\",\"mesh\":\"m\",\"dtype\":\"f32\",\"shape\":[5],"
+               "\"placements\":\"S(0)\",\"seed\":1}\n"
+               "  {\"op\":\"print\",\"in\":[\"x\"],\"locals\":true}\n",
+    .operands = "FILE",
+    .flags = {[FLAG_DEVICE] = {"--device", "cpu|cuda",
+                               "by default MTEN_DEVICE, else CUDA if every rank has it", false},
+              [FLAG_STATS] = {"--stats", NULL, "end with the largest value of each counter on any rank",
+                              false}},
+    .run = run,
+};
