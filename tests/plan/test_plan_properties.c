@@ -84,7 +84,7 @@ static void check_near(const struct job *job, uint64_t *seed, void *tally) {
     for (int rank = 0; rank < job->size; rank++) {
         const struct plan_step *step = &job->plans[rank]->steps[0];
         for (int i = 0; i < step->receive_count; i++) {
-            int peer = step->receives[i].peer, replicas[RANDOM_RANKS];
+            int peer = step->receives[i].peer, replicas[RANDOM_RANKS] = {0};
             for (int k = list_replicas(job->from, peer, replicas) - 1; k >= 0; k--) {
                 job_require(job, replicas[k] != rank || peer == rank);
                 job_require(job, machine[replicas[k]] != machine[rank] || machine[peer] == machine[rank]);
@@ -111,7 +111,7 @@ static void check_spread(const struct job *job, uint64_t *seed, void *tally) {
     const struct mesh *source = job->from->mesh;
     if (source->world->machine || mesh_same_grid(source, job->to->mesh)) return;
     for (int position = 0; position < source->size; position++) {
-        int rank = source->ranks[position], replicas[RANDOM_RANKS];
+        int rank = source->ranks[position], replicas[RANDOM_RANKS] = {0};
         for (int k = list_replicas(job->from, rank, replicas) - 1; k >= 0; k--) {
             job_require(job, peers_served(job, rank) <= peers_served(job, replicas[k]) + 1);
             *(int *)tally += replicas[k] != rank && peers_served(job, rank) > 1;
