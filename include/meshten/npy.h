@@ -1,13 +1,16 @@
-/* NumPy's .npy files. Both calls are collective, and all ranks get the same status. */
+/* NumPy's .npy files. Both calls are collective, and all ranks get the same status: MTEN_ERROR_IO, with the
+ * file's name and the cause, for a file that is missing, damaged or of a kind that is not supported. */
 #ifndef MESHTEN_NPY_H
 #define MESHTEN_NPY_H
 
 #include <meshten/tensor.h>
 
-/* Each rank reads its own box of the file, which has any byte order, and C or Fortran order. */
+/* Each rank opens the file and reads its own box. It takes versions 1 to 3, either byte order, C or Fortran
+ * order, every dtype but bf16, and up to MTEN_MAX_DIMS dims, 2^56 elements and 1 MiB of header. */
 MTEN_API mten_tensor *mten_npy_load(mten_mesh *mesh, mten_placements placements, const char *path);
 
-/* Replaces the file atomically. NumPy has no bf16, so such a tensor is written as f32. */
+/* Replaces the file atomically. The ranks of the mesh each write a share, so they and rank 0 must see the
+ * same folder. NumPy has no bf16, so such a tensor is written as f32. */
 MTEN_API mten_status mten_npy_save(mten_tensor *tensor, const char *path);
 
 #endif

@@ -1,13 +1,11 @@
 /* Runs whole programs: reads the file, and parses and executes it line by line. */
 #include "program/program.h"
 
-#include "comm/comm.h"
+#include "io/shared_file.h"
 #include "program/replay.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <xxhash.h>
 
 static mten_status run_line(struct replay *replay, const char *line, size_t bytes) {
     struct instruction instruction;
@@ -54,28 +52,22 @@ struct contents {
 /* A program is text, so one call reads it all: it stops only at a zero byte, as in a binary file. */
 static mten_status read_file(const char *path, struct contents *contents, struct error *error) {
     FILE *file = fopen(path, "re");
-    if (!file) return FAIL(error, MTEN_ERROR_IO, "cannot open %s: %s", path, strerror(errno));
+    if (!file) return file_fail("open", path, error);
     size_t capacity = 0;
     ssize_t bytes = getdelim(&contents->data, &capacity, '\0', file);
-    int cause = errno;
-    bool failed = ferror(file) || (bytes < 0 && !feof(file));
+    mten_status status =
+        ferror(file) || (bytes < 0 && !feof(file)) ? file_fail("read", path, error) : MTEN_OK;
     fclose(file);
-    if (failed) return FAIL(error, MTEN_ERROR_IO, "cannot read %s: %s", path, strerror(cause));
+    TRY(status);
     contents->bytes = bytes < 0 ? 0 : (size_t)bytes;
     if (bytes > 0 && contents->data[bytes - 1] == '\0')
         return FAIL(error, MTEN_ERROR_IO, "%s is not UTF-8 text: byte %zd is zero", path, bytes);
     return MTEN_OK;
 }
 
-/* Ranks that ran different lines would wait for each other for ever. */
 static mten_status read_alike(mten_context *context, const char *path, struct contents *contents) {
-    struct error *error = &context->error;
-    TRY(comm_agree(context->comm, read_file(path, contents, error), error));
-    uint64_t mine = XXH3_64bits(contents->data, contents->bytes), first = mine;
-    TRY(comm_broadcast(context->comm, &first, sizeof first, 0, error));
-    mten_status status = MTEN_OK;
-    if (mine != first) status = FAIL(error, MTEN_ERROR_IO, "%s differs from the file that rank 0 read", path);
-    return comm_agree(context->comm, status, error);
+    mten_status status = read_file(path, contents, &context->error);
+    return shared_file_agree(context->comm, path, status, contents->data, contents->bytes, &context->error);
 }
 
 mten_status program_run_file(mten_context *context, const char *path, FILE *file) {

@@ -1,0 +1,55 @@
+/* An open regular file, read and written at offsets. */
+#include "io/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+_Static_assert(sizeof(off_t) == sizeof(int64_t), "files may be larger than 2 GiB");
+
+mten_status file_fail(const char *verb, const char *name, struct error *error) {
+    return FAIL(error, MTEN_ERROR_IO, "cannot %s %.700s: %s", verb, name, strerror(errno));
+}
+
+mten_status file_open(const char *path, struct file *file, int64_t *bytes, struct error *error) {
+    /* Without O_NONBLOCK, opening a named pipe would wait for a writer. */
+    *file = (struct file){open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), path};
+    struct stat facts;
+    if (file->descriptor < 0 || fstat(file->descriptor, &facts) != 0) return file_fail("open", path, error);
+    if (!S_ISREG(facts.st_mode)) return FAIL(error, MTEN_ERROR_IO, "%.700s is not a regular file", path);
+    *bytes = facts.st_size;
+    return MTEN_OK;
+}
+
+void file_close(struct file *file) {
+    if (file->descriptor >= 0) close(file->descriptor);
+    file->descriptor = -1;
+}
+
+mten_status file_read(const struct file *file, int64_t offset, void *to, int64_t bytes, struct error *error) {
+    for (int64_t done = 0; done < bytes;) {
+        ssize_t got = pread(file->descriptor, (char *)to + done, (size_t)(bytes - done), offset + done);
+        if (got < 0 && errno == EINTR) continue;
+        if (got < 0) return file_fail("read", file->name, error);
+        if (got == 0)
+            return FAIL(error, MTEN_ERROR_IO, "%.700s is cut short: it ends before byte %" PRId64, file->name,
+                        offset + bytes);
+        done += got;
+    }
+    return MTEN_OK;
+}
+
+mten_status file_write(const struct file *file, int64_t offset, const void *from, int64_t bytes,
+                       struct error *error) {
+    for (int64_t done = 0; done < bytes;) {
+        ssize_t put =
+            pwrite(file->descriptor, (const char *)from + done, (size_t)(bytes - done), offset + done);
+        if (put < 0 && errno == EINTR) continue;
+        if (put <= 0) return file_fail("write", file->name, error);
+        done += put;
+    }
+    return MTEN_OK;
+}

@@ -1,0 +1,28 @@
+/* A dense array inside a file of any format, read and written a box at a time. Local. */
+#ifndef IO_FILE_ARRAY_H
+#define IO_FILE_ARRAY_H
+
+#include "base/shape.h"
+#include "io/file.h"
+
+#include <meshten/dtype.h>
+
+struct file_array {
+    const struct file *file;
+    int64_t offset; /* of the first element, in bytes */
+    mten_dtype dtype;
+    mten_shape shape;
+    bool column_major;
+    bool swapped; /* its byte order is not this machine's */
+};
+
+/* Fills dense row-major memory with a box, in this machine's byte order and with each bool 0 or 1. It touches
+ * only the pages of the file that hold the box. */
+mten_status file_array_read(const struct file_array *array, const mten_box *box, void *to,
+                            struct error *error);
+
+/* The reverse, for an array that is neither column-major nor swapped. Writes no byte outside the box. */
+mten_status file_array_write(const struct file_array *array, const mten_box *box, const void *from,
+                             struct error *error);
+
+#endif

@@ -1,0 +1,106 @@
+/* A file that all ranks use at once: agreeing on what was read, and replacing it atomically. */
+#include "io/shared_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+enum { DRAFT_ATTEMPTS = 1000 };
+
+/* A rank whose failure poisons must not wait for the others: they learn of it by notice. */
+static mten_status agree(struct comm *comm, mten_status status, struct error *error) {
+    return status_poisons(status) ? status : comm_agree(comm, status, error);
+}
+
+mten_status shared_file_agree(struct comm *comm, const char *path, mten_status status, const void *data,
+                              size_t bytes, struct error *error) {
+    TRY(agree(comm, status, error));
+    uint64_t mine = XXH3_64bits(data, bytes), first = mine;
+    TRY(comm_broadcast(comm, &first, sizeof first, 0, error));
+    if (mine != first)
+        status = FAIL(error, MTEN_ERROR_IO, "%.700s differs from the file that rank 0 read", path);
+    return agree(comm, status, error);
+}
+
+/* Of "a/b/c" that is 4, and of "c" 0. */
+static int folder_length(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? (int)(slash - path) + 1 : 0;
+}
+
+/* Sets errno, as open does. */
+static int open_draft(const char *target, char *draft, mode_t mode) {
+    for (int attempt = 0; attempt < DRAFT_ATTEMPTS; attempt++) {
+        int length = snprintf(draft, PATH_MAX, "%.*s.meshten-%ld-%d.tmp", folder_length(target), target,
+                              (long)getpid(), attempt);
+        errno = ENAMETOOLONG;
+        int descriptor = length < PATH_MAX ? open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode) : -1;
+        if (descriptor >= 0) return descriptor;
+        if (errno != EEXIST) break;
+    }
+    draft[0] = '\0';
+    return -1;
+}
+
+/* The new file keeps the permissions of the one that it replaces. */
+static mten_status create_draft(struct shared_file *shared, struct error *error) {
+    const char *path = shared->file.name;
+    struct stat old;
+    bool exists = stat(path, &old) == 0;
+    if (!exists && (errno != ENOENT || !path[0])) return file_fail("write", path, error);
+    if (exists && !S_ISREG(old.st_mode))
+        return FAIL(error, MTEN_ERROR_IO, "cannot replace %.700s: it is not a regular file", path);
+    if (exists && (access(path, W_OK) != 0 || !realpath(path, shared->target)))
+        return file_fail("replace", path, error);
+    if (!exists) snprintf(shared->target, sizeof shared->target, "%s", path);
+    mode_t mode = exists ? old.st_mode & 0777 : 0666;
+    shared->file.descriptor = open_draft(shared->target, shared->draft, mode);
+    if (shared->file.descriptor < 0) return file_fail("write", path, error);
+    if (exists) (void)fchmod(shared->file.descriptor, mode); /* undoes the umask, where there are modes */
+    return MTEN_OK;
+}
+
+static mten_status join_draft(struct shared_file *shared, struct error *error) {
+    shared->file.descriptor = open(shared->draft, O_WRONLY | O_CLOEXEC);
+    if (shared->file.descriptor >= 0) return MTEN_OK;
+    if (errno != ENOENT) return file_fail("write", shared->file.name, error);
+    return FAIL(error, MTEN_ERROR_IO, "cannot write %.700s: its folder is not shared with rank 0",
+                shared->file.name);
+}
+
+mten_status shared_file_begin(struct comm *comm, const char *path, bool writes, struct shared_file *shared,
+                              struct error *error) {
+    *shared = (struct shared_file){.file = {-1, path}, .comm = comm};
+    bool first = comm_rank(comm) == 0;
+    TRY(agree(comm, first ? create_draft(shared, error) : MTEN_OK, error));
+    TRY(comm_broadcast(comm, shared->draft, sizeof shared->draft, 0, error));
+    return agree(comm, writes && !first ? join_draft(shared, error) : MTEN_OK, error);
+}
+
+static mten_status publish(struct shared_file *shared, struct error *error) {
+    if (rename(shared->draft, shared->target) != 0) return file_fail("replace", shared->file.name, error);
+    shared->draft[0] = '\0';
+    /* Makes the new name last through a crash. Not every file system can, and the file is whole either way.
+     */
+    shared->target[folder_length(shared->target)] = '\0';
+    struct file folder = {open(shared->target[0] ? shared->target : ".", O_RDONLY | O_CLOEXEC), NULL};
+    if (folder.descriptor >= 0) (void)fsync(folder.descriptor);
+    file_close(&folder);
+    return MTEN_OK;
+}
+
+mten_status shared_file_finish(struct shared_file *shared, mten_status status, struct error *error) {
+    bool first = comm_rank(shared->comm) == 0;
+    if (status == MTEN_OK && shared->file.descriptor >= 0 && fsync(shared->file.descriptor) != 0)
+        status = file_fail("write", shared->file.name, error);
+    file_close(&shared->file);
+    status = agree(shared->comm, status, error);
+    if (status == MTEN_OK && first) status = publish(shared, error);
+    if (first && shared->draft[0]) unlink(shared->draft);
+    return agree(shared->comm, status, error);
+}
