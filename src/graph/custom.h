@@ -4,6 +4,8 @@
 
 #include <meshten/custom.h>
 
+enum { CUSTOM_MESSAGE_BYTES = 256 };
+
 /* The op's operands are the tensors among its arguments, in order. */
 struct custom_call {
     const char *name; /* outlives the context's counters */

@@ -9,6 +9,7 @@
 
 struct engine {
     struct backend cpu, cuda; /* the second is zero in a CPU context */
+    int rank_count;
     struct spec_table specs;
     struct cache recipes;
     struct ledger ledger;
@@ -17,7 +18,7 @@ struct engine {
 };
 
 /* The caller sets the backends afterwards. */
-void engine_init(struct engine *engine, int rank);
+void engine_init(struct engine *engine, int rank, int rank_count);
 void engine_free(struct engine *engine);
 
 static inline const struct backend *engine_backend(const struct engine *engine, const struct spec *spec) {

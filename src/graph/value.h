@@ -5,6 +5,8 @@
 #include "offload/shadow.h"
 #include "placement/spec.h"
 
+#include <meshten/tensor.h>
+
 struct value {
     int64_t references;
     struct spec *spec;
@@ -24,5 +26,8 @@ static inline struct value *value_retain(struct value *value) {
 
 /* Takes NULL. */
 void value_release(struct value *value);
+
+/* What a user sees of a rank's box, given the address of its buffer. */
+mten_view value_view(const struct spec *spec, const struct shadow *shadow, void *address);
 
 #endif

@@ -39,6 +39,13 @@ mten_status build_operand_move(struct builder *builder, int *slot, const struct 
 /* Replaces a small intermediate `*slot` with one whose Partial axes are Replicate. */
 mten_status build_all_reduce(struct builder *builder, int *slot);
 
+/* Sets `wanted` to placements that the user gave, once they are checked against the result's type. */
+mten_status build_want(struct builder *builder, const struct mesh *mesh, mten_dtype dtype,
+                       const mten_shape *shape, const mten_placements *placements);
+
+/* The layout with Replicate in place of every Partial. */
+struct layout layout_reduced(const struct layout *layout);
+
 /* Shares the input's storage. The local shape of the output is that of its box in `layout`. */
 mten_status build_view(struct builder *builder, int input, const struct window *window,
                        const struct layout *layout, int *output);
@@ -60,6 +67,9 @@ mten_status build_paste(struct builder *builder, int *base, int piece, const int
  * the base of a piece. */
 mten_status build_append(struct builder *builder, int base, int piece, int dim, int64_t reserve,
                          const struct layout *layout, int *output);
+
+/* A new slot, which retains the spec. */
+mten_status build_slot(struct builder *builder, struct spec *spec, int *slot);
 
 /* The general form of the above: an action with a new slot for each output, for the caller to fill in the
  * rest. The pointer holds until the next action. */

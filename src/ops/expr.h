@@ -31,6 +31,9 @@ int expr_unary(struct expr *expr, enum map_op op, int a);
 int expr_binary(struct expr *expr, enum map_op op, int a, int b);
 int expr_where(struct expr *expr, int condition, int a, int b);
 
+/* MAP_RAND or MAP_RANDN of an i64 seed and the flat index. */
+int expr_random(struct expr *expr, enum map_op op, int seed, mten_dtype dtype);
+
 /* Each of these computes `term` for every element of this rank's box in `over`. The loaded slots must lie so
  * that their boxes broadcast to that box; whether that is right for Partial terms is the caller's affair. */
 

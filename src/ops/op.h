@@ -12,6 +12,7 @@ struct op;
 struct operand {
     struct spec *spec; /* NULL for a scalar */
     mten_scalar scalar;
+    int repeats; /* 1 + the index of an earlier operand that is the same tensor, if that is known; else 0 */
 };
 
 struct op_call {
@@ -45,6 +46,8 @@ struct op {
      * scalar it may use only the kind, and whether it is finite, zero or negative. The operand counts are
      * checked, the tensors are on one mesh, and operand i is slot i. */
     mten_status (*lower)(struct builder *builder, const struct op_call *call);
+    /* Optional, and run at every call: checks the values of the scalars. */
+    mten_status (*check)(const struct op_call *call, struct error *error);
     const void *detail; /* for rows that share a lowering */
 };
 
@@ -68,7 +71,16 @@ struct op {
 EVERY_OP(DECLARE_OP)
 #undef DECLARE_OP
 
+/* Whether the op changes a growable tensor along its growing dim. */
+static inline bool op_grows(const struct op *op) {
+    return op == &op_push || op == &op_grow || op == &op_rebalance;
+}
+
 /* The row that a program means by `name`, and whether in place; NULL if there is none. */
 const struct op *op_find(const char *name, bool *in_place);
+
+/* All that a lowering may know of a scalar: these bits, and its kind above them. */
+enum { SCALAR_FINITE = 1, SCALAR_ZERO = 2, SCALAR_NEGATIVE = 4 };
+unsigned scalar_class(mten_scalar scalar);
 
 #endif

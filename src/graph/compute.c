@@ -1,0 +1,183 @@
+/* The actions that launch the library's kernels: maps, reductions, scans and products. */
+#include "graph/frame.h"
+
+#include <string.h>
+
+/* A shadow as a view over `shape`, aligned at the right, with no address yet. */
+static void broadcast(const struct shadow *shadow, const mten_shape *shape, struct view *view) {
+    *view = (struct view){0};
+    for (int dim = 0, to = shape->ndim - shadow->shape.ndim; dim < shadow->shape.ndim; dim++, to++)
+        if (shadow->shape.length[dim] == shape->length[to]) view->strides[to] = shadow->strides[dim];
+}
+
+static void *first_element(const struct shadow *shadow, const struct access *access) {
+    return shadow->offset ? (char *)access->address + shadow->offset * mten_dtype_bytes(shadow->dtype)
+                          : access->address;
+}
+
+/* Resolves the accesses together with a workspace, which takes the place after them. */
+static mten_status resolve_with_workspace(const struct backend *backend, struct access *accesses, int count,
+                                          int64_t workspace_bytes, struct error *error) {
+    struct access *workspace = &accesses[count];
+    *workspace = (struct access){NULL, ACCESS_OVERWRITE, NULL};
+    if (workspace_bytes > 0)
+        TRY(buffer_create(backend->memory, backend->space, workspace_bytes, &workspace->buffer, error));
+    mten_status status = buffers_resolve(backend->memory, STREAM_COMPUTE, accesses, count + 1, error);
+    if (status != MTEN_OK) buffer_release(workspace->buffer);
+    return status;
+}
+
+static void finish_with_workspace(const struct backend *backend, const struct access *accesses, int count) {
+    buffers_finish(backend->memory, STREAM_COMPUTE, accesses, count + 1);
+    buffer_release(accesses[count].buffer);
+}
+
+/* A slot whose storage a map's output can take over, or -1: the target of an in-place call, else a dying
+ * input. */
+static int find_donor(const struct frame *frame, const struct action *action) {
+    const struct spec *output = frame_spec(frame, action->outputs[0]);
+    if (frame->gives_target && frame_spec(frame, 0) == output && frame_may_overwrite(frame, 0)) return 0;
+    for (int i = 0; i < action->input_count; i++) {
+        int slot = action->inputs[i];
+        const struct shadow *shadow = &frame->shadows[slot];
+        if (slot >= frame->run->recipe->operand_count && frame_spec(frame, slot) == output &&
+            frame_may_overwrite(frame, slot) && strides_are_dense(&shadow->shape, shadow->strides) &&
+            buffer_bytes(shadow->buffer) == shape_elements(&shadow->shape) * mten_dtype_bytes(shadow->dtype))
+            return slot;
+    }
+    return -1;
+}
+
+static int64_t map_workspace(struct kernels *kernels, const struct action *action,
+                             const struct map_call *call) {
+    const struct map_action *map = action->map;
+    if (action->kind == ACTION_MAP) return 0;
+    if (action->kind == ACTION_SCAN)
+        return kernels->ops->scan_workspace(kernels, &(struct scan_call){*call, map->dim});
+    return kernels->ops->reduce_workspace(kernels, &(struct reduce_call){*call, map->dims, map->reduce});
+}
+
+static mten_status launch_map(struct kernels *kernels, const struct action *action,
+                              const struct map_call *call, void *workspace, struct error *error) {
+    const struct map_action *map = action->map;
+    if (action->kind == ACTION_MAP) return kernels->ops->map(kernels, call, error);
+    if (action->kind == ACTION_SCAN)
+        return kernels->ops->scan(kernels, &(struct scan_call){*call, map->dim}, workspace, error);
+    return kernels->ops->reduce(kernels, &(struct reduce_call){*call, map->dims, map->reduce}, workspace,
+                                error);
+}
+
+mten_status run_map(struct frame *frame, const struct backend *backend, const struct action *action) {
+    const struct map_action *map = action->map;
+    struct shadow *output = &frame->shadows[action->outputs[0]];
+    int donor = action->kind == ACTION_MAP ? find_donor(frame, action) : -1;
+    if (donor >= 0)
+        *output = shadow_share(&frame->shadows[donor]);
+    else
+        TRY(frame_create(frame, backend, action->outputs[0]));
+
+    /* The views and accesses of the inputs, then of the output. */
+    struct view views[MAP_MAX_INPUTS + 1];
+    struct access accesses[MAP_MAX_INPUTS + 2];
+    const struct shadow *shadows[MAP_MAX_INPUTS + 1];
+    int count = map->map.input_count;
+    for (int i = 0; i < count; i++) {
+        int input = map->inputs[i].input;
+        shadows[i] = input < 0 ? NULL : &frame->shadows[action->inputs[input]];
+        accesses[i] = (struct access){shadows[i] ? shadows[i]->buffer : NULL, ACCESS_READ, NULL};
+        if (shadows[i])
+            broadcast(shadows[i], &map->shape, &views[i]);
+        else
+            views[i] = map->inputs[i].index;
+    }
+    shadows[count] = output;
+    views[count] = shadow_view(output, NULL);
+    accesses[count] = (struct access){output->buffer, donor >= 0 ? ACCESS_UPDATE : ACCESS_OVERWRITE, NULL};
+
+    mten_scalar scalars[MAP_MAX_SCALARS];
+    for (int i = 0; i < map->map.scalar_count; i++) {
+        int operand = map->scalars[i].operand;
+        scalars[i] = operand < 0 ? map->scalars[i].constant : frame->run->call->operands[operand].scalar;
+    }
+    struct map_call call = {&map->map, map->shape, views, &views[count], scalars};
+    int64_t workspace_bytes = map_workspace(backend->kernels, action, &call);
+    TRY(resolve_with_workspace(backend, accesses, count + 1, workspace_bytes, frame->error));
+    for (int i = 0; i <= count; i++)
+        if (shadows[i]) views[i].data = first_element(shadows[i], &accesses[i]);
+    mten_status status =
+        launch_map(backend->kernels, action, &call, accesses[count + 1].address, frame->error);
+    finish_with_workspace(backend, accesses, count + 1);
+    return status;
+}
+
+/* Gives a vector a second dim of length 1, before or after its own. */
+static struct shadow as_matrix(const struct shadow *shadow, bool row) {
+    struct shadow matrix = *shadow;
+    if (shadow->shape.ndim > 1) return matrix;
+    matrix.shape.ndim = 2;
+    matrix.shape.length[row] = shadow->shape.length[0];
+    matrix.strides[row] = shadow->strides[0];
+    matrix.shape.length[!row] = matrix.strides[!row] = 1;
+    return matrix;
+}
+
+/* The operand as matrices that BLAS takes; it is copied only if its strides rule that out. */
+static mten_status matmul_operand(const struct backend *backend, const struct shadow *given, bool left,
+                                  struct shadow *operand, struct error *error) {
+    struct shadow matrix = as_matrix(given, left);
+    const int64_t *lengths = matrix.shape.length + matrix.shape.ndim - 2;
+    const int64_t *strides = matrix.strides + matrix.shape.ndim - 2;
+    if (!matmul_takes(lengths[0], lengths[1], strides[0], strides[1]))
+        return shadow_clone(backend, &matrix, operand, error);
+    *operand = shadow_share(&matrix);
+    return MTEN_OK;
+}
+
+static struct view batched_view(const struct shadow *matrices, const mten_shape *batch) {
+    mten_shape shape = *batch;
+    memcpy(shape.length + batch->ndim, matrices->shape.length + matrices->shape.ndim - 2,
+           2 * sizeof *shape.length);
+    shape.ndim += 2;
+    struct view view;
+    broadcast(matrices, &shape, &view);
+    return view;
+}
+
+static mten_status multiply(const struct backend *backend, const struct shadow *a, const struct shadow *b,
+                            const struct shadow *c, struct error *error) {
+    struct matmul_call call = {.dtype = a->dtype, .result_dtype = c->dtype, .batch = c->shape};
+    call.batch.ndim = (a->shape.ndim > b->shape.ndim ? a->shape.ndim : b->shape.ndim) - 2;
+    call.m = a->shape.length[a->shape.ndim - 2];
+    call.k = a->shape.length[a->shape.ndim - 1];
+    call.n = b->shape.length[b->shape.ndim - 1];
+    call.a = batched_view(a, &call.batch);
+    call.b = batched_view(b, &call.batch);
+    mten_shape product = call.batch;
+    product.length[product.ndim++] = call.m;
+    product.length[product.ndim++] = call.n;
+    strides_dense(&product, call.c.strides);
+
+    struct kernels *kernels = backend->kernels;
+    struct access accesses[4] = {
+        {a->buffer, ACCESS_READ, NULL}, {b->buffer, ACCESS_READ, NULL}, {c->buffer, ACCESS_OVERWRITE, NULL}};
+    TRY(resolve_with_workspace(backend, accesses, 3, kernels->ops->matmul_workspace(kernels, &call), error));
+    call.a.data = first_element(a, &accesses[0]);
+    call.b.data = first_element(b, &accesses[1]);
+    call.c.data = accesses[2].address;
+    mten_status status = kernels->ops->matmul(kernels, &call, accesses[3].address, error);
+    finish_with_workspace(backend, accesses, 3);
+    return status;
+}
+
+mten_status run_matmul(struct frame *frame, const struct backend *backend, const struct action *action) {
+    struct shadow a = {0}, b = {0};
+    TRY(frame_create(frame, backend, action->outputs[0]));
+    mten_status status = matmul_operand(backend, &frame->shadows[action->inputs[0]], true, &a, frame->error);
+    if (status == MTEN_OK)
+        status = matmul_operand(backend, &frame->shadows[action->inputs[1]], false, &b, frame->error);
+    if (status == MTEN_OK)
+        status = multiply(backend, &a, &b, &frame->shadows[action->outputs[0]], frame->error);
+    shadow_release(&a);
+    shadow_release(&b);
+    return status;
+}

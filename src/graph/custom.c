@@ -1,0 +1,67 @@
+/* The action that calls a user's kernel. */
+#include "graph/frame.h"
+
+#include <string.h>
+
+static mten_status call_kernel(struct frame *frame, const struct backend *backend,
+                               const struct action *action, const struct shadow *inputs,
+                               const struct access *accesses) {
+    const struct custom_call *custom = frame->run->custom;
+    mten_view input_views[MTEN_MAX_ARGUMENTS], output_views[MTEN_MAX_ARGUMENTS];
+    for (int argument = 0, i = 0; argument < custom->argument_count; argument++) {
+        input_views[argument] = (mten_view){0};
+        if (custom->plain[argument]) continue;
+        input_views[argument] =
+            value_view(frame_spec(frame, action->inputs[i]), &inputs[i], accesses[i].address);
+        i++;
+    }
+    for (int i = 0; i < action->output_count; i++)
+        output_views[i] =
+            value_view(frame_spec(frame, action->outputs[i]), &frame->shadows[action->outputs[i]],
+                       accesses[action->input_count + i].address);
+    char message[CUSTOM_MESSAGE_BYTES] = "";
+    mten_kernel_call call = {.inputs = input_views,
+                             .plain = custom->plain,
+                             .outputs = output_views,
+                             .stream = backend->device->ops->native_stream(backend->device, STREAM_COMPUTE),
+                             .user = custom->user,
+                             .message = message,
+                             .message_bytes = sizeof message};
+    backend->kernels->counters->kernels++;
+    int code = custom->kernel(&call);
+    if (code == 0) return MTEN_OK;
+    return FAIL(frame->error, MTEN_ERROR_CALLBACK, "the kernel failed with code %d%s%.*s", code,
+                *message ? ": " : "", (int)sizeof message, message);
+}
+
+static mten_status resolve_and_call(struct frame *frame, const struct backend *backend,
+                                    const struct action *action, struct shadow *inputs) {
+    struct access accesses[2 * MTEN_MAX_ARGUMENTS];
+    int count = 0;
+    for (int i = 0; i < action->input_count; i++) {
+        const struct shadow *given = &frame->shadows[action->inputs[i]];
+        if (frame->run->custom->strided_inputs || strides_are_dense(&given->shape, given->strides))
+            inputs[i] = shadow_share(given);
+        else
+            TRY(shadow_clone(backend, given, &inputs[i], frame->error));
+        accesses[count++] = (struct access){inputs[i].buffer, ACCESS_READ, NULL};
+    }
+    for (int i = 0; i < action->output_count; i++) {
+        TRY(frame_create(frame, backend, action->outputs[i]));
+        accesses[count++] =
+            (struct access){frame->shadows[action->outputs[i]].buffer, ACCESS_OVERWRITE, NULL};
+    }
+    TRY(buffers_resolve(backend->memory, STREAM_COMPUTE, accesses, count, frame->error));
+    mten_status status = call_kernel(frame, backend, action, inputs, accesses);
+    buffers_finish(backend->memory, STREAM_COMPUTE, accesses, count);
+    return status;
+}
+
+mten_status run_custom(struct frame *frame, const struct backend *backend, const struct action *action) {
+    struct shadow inputs[MTEN_MAX_ARGUMENTS];
+    memset(inputs, 0, (size_t)action->input_count * sizeof *inputs);
+    mten_status status = resolve_and_call(frame, backend, action, inputs);
+    for (int i = 0; i < action->input_count; i++)
+        shadow_release(&inputs[i]);
+    return status;
+}

@@ -1,0 +1,66 @@
+/* Traffic, booked by op and by kind of step. */
+#include "graph/ledger.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct ledger_row {
+    struct ledger_row *next;
+    const char *op;
+    struct traffic traffic[STEP_KIND_COUNT];
+};
+
+struct traffic *ledger_row(struct ledger *ledger, const char *op) {
+    struct ledger_row **link = &ledger->first;
+    while (*link && strcmp((*link)->op, op) != 0)
+        link = &(*link)->next;
+    if (!*link) {
+        *link = calloc(1, sizeof **link);
+        if (!*link) return NULL;
+        (*link)->op = op;
+    }
+    return (*link)->traffic;
+}
+
+struct traffic ledger_total(const struct ledger *ledger, const char *op, const char *kind) {
+    struct traffic total = {0};
+    for (const struct ledger_row *row = ledger->first; row; row = row->next) {
+        for (enum step_kind step = STEP_EXCHANGE; step < STEP_KIND_COUNT; step++) {
+            if ((op && strcmp(op, row->op) != 0) || (kind && strcmp(kind, step_kind_name(step)) != 0))
+                continue;
+            total.calls += row->traffic[step].calls;
+            total.sent_bytes += row->traffic[step].sent_bytes;
+            total.received_bytes += row->traffic[step].received_bytes;
+        }
+    }
+    return total;
+}
+
+static void write_line(struct text *text, const char *op, const char *kind, struct traffic traffic) {
+    text_add(text, "%-16s %-15s %8" PRId64 " %15" PRId64 " %15" PRId64 "\n", op, kind, traffic.calls,
+             traffic.sent_bytes, traffic.received_bytes);
+}
+
+void ledger_write(const struct ledger *ledger, struct text *text) {
+    text_add(text, "%-16s %-15s %8s %15s %15s\n", "op", "collective", "calls", "sent bytes",
+             "received bytes");
+    for (const struct ledger_row *row = ledger->first; row; row = row->next)
+        for (enum step_kind step = STEP_EXCHANGE; step < STEP_KIND_COUNT; step++)
+            if (row->traffic[step].calls > 0)
+                write_line(text, row->op, step_kind_name(step), row->traffic[step]);
+    write_line(text, "total", "", ledger_total(ledger, NULL, NULL));
+}
+
+void ledger_reset(struct ledger *ledger) {
+    for (struct ledger_row *row = ledger->first; row; row = row->next)
+        memset(row->traffic, 0, sizeof row->traffic);
+}
+
+void ledger_free(struct ledger *ledger) {
+    while (ledger->first) {
+        struct ledger_row *row = ledger->first;
+        ledger->first = row->next;
+        free(row);
+    }
+}

@@ -1,0 +1,123 @@
+/* The actions that arrange storage and compute nothing: views, reshapes, pastes and appends. */
+#include "graph/frame.h"
+
+#include "base/util.h"
+
+#include <string.h>
+
+mten_status run_empty(struct frame *frame, const struct backend *backend, const struct action *action) {
+    return frame_create(frame, backend, action->outputs[0]);
+}
+
+/* The part of a shadow from a local index on. It borrows the buffer. */
+static struct shadow part_of(const struct shadow *shadow, const int64_t *start, const mten_shape *shape) {
+    mten_box whole = {shadow->shape, {0}}, part = {*shape, {0}};
+    memcpy(part.start, start, (size_t)shadow->shape.ndim * sizeof *start);
+    return shadow_window(shadow, &whole, &part);
+}
+
+mten_status run_view(struct frame *frame, const struct backend *backend, const struct action *action) {
+    (void)backend;
+    const struct shadow *input = &frame->shadows[action->inputs[0]];
+    const struct window *window = &action->view;
+    struct shadow view = part_of(input, window->start, &frame_spec(frame, action->outputs[0])->box.shape);
+    for (int dim = 0; dim < view.shape.ndim; dim++) {
+        int64_t step =
+            view.shape.length[dim] > 1 ? window->step[dim] : 1; /* a step past the end may be huge */
+        view.strides[dim] = window->from[dim] < 0 ? 0 : input->strides[window->from[dim]] * step;
+    }
+    frame->shadows[action->outputs[0]] = shadow_share(&view);
+    return MTEN_OK;
+}
+
+/* Finds strides that walk the same elements in row-major order as another shape. From the innermost dim out,
+ * it takes runs of input dims that are evenly spaced, and cuts the new dims out of them. */
+static bool restride(const struct shadow *input, const mten_shape *shape, int64_t *strides) {
+    int from = input->shape.ndim - 1;
+    int64_t left = 1, stride = 1; /* what remains of the current run, and its spacing */
+    for (int dim = shape->ndim - 1; dim >= 0; dim--) {
+        for (; left % shape->length[dim] != 0; from--) {
+            if (input->shape.length[from] == 1) continue;
+            if (left == 1) stride = input->strides[from];
+            if (input->strides[from] != stride * left) return false;
+            left *= input->shape.length[from];
+        }
+        strides[dim] = stride;
+        stride *= shape->length[dim];
+        left /= shape->length[dim];
+    }
+    return true;
+}
+
+mten_status run_reshape(struct frame *frame, const struct backend *backend, const struct action *action) {
+    const struct shadow *input = &frame->shadows[action->inputs[0]];
+    const mten_shape *shape = &frame_spec(frame, action->outputs[0])->box.shape;
+    if (shape_elements(shape) == 0) return run_empty(frame, backend, action);
+    struct shadow *output = &frame->shadows[action->outputs[0]];
+    int64_t strides[MTEN_MAX_DIMS] = {0};
+    if (restride(input, shape, strides)) {
+        *output = shadow_share(input);
+    } else {
+        TRY(shadow_clone(backend, input, output, frame->error));
+        strides_dense(shape, strides);
+    }
+    output->shape = *shape;
+    memcpy(output->strides, strides, sizeof strides);
+    return MTEN_OK;
+}
+
+mten_status run_paste(struct frame *frame, const struct backend *backend, const struct action *action) {
+    const struct shadow *base = &frame->shadows[action->inputs[0]],
+                        *piece = &frame->shadows[action->inputs[1]];
+    struct shadow *output = &frame->shadows[action->outputs[0]];
+    if (shape_elements(&piece->shape) == 0 || frame_may_overwrite(frame, action->inputs[0]))
+        *output = shadow_share(base);
+    else
+        TRY(shadow_clone(backend, base, output, frame->error));
+    struct shadow window = part_of(output, action->paste_start, &piece->shape);
+    return shadow_assign(backend, &window, piece, frame->error);
+}
+
+/* Growing storage has the growing dim outermost, so its strides do not depend on its capacity, and its room
+ * is just the rest of the buffer. Returns the elements in one step along the dim. */
+static int64_t growing_strides(const mten_shape *shape, int dim, int64_t *strides) {
+    mten_shape slab = *shape;
+    slab.length[dim] = 1;
+    strides_dense(&slab, strides);
+    strides[dim] = max_i64(shape_elements(&slab), 1);
+    return shape_elements(&slab);
+}
+
+/* No value sees the elements behind a growable tensor's own, so they can be written however many share the
+ * buffer. */
+static bool can_grow_into(const struct shadow *base, const struct shadow *grown) {
+    for (int dim = 0; dim < grown->shape.ndim; dim++)
+        if (base->shape.length[dim] > 1 && base->strides[dim] != grown->strides[dim]) return false;
+    return base->offset == 0 &&
+           buffer_bytes(base->buffer) >= shape_elements(&grown->shape) * mten_dtype_bytes(grown->dtype);
+}
+
+mten_status run_append(struct frame *frame, const struct backend *backend, const struct action *action) {
+    const struct shadow *base = &frame->shadows[action->inputs[0]];
+    struct shadow *grown = &frame->shadows[action->outputs[0]];
+    bool has_piece = action->input_count > 1;
+    int dim = action->append.dim;
+    int64_t start[MTEN_MAX_DIMS] = {0};
+    *grown = (struct shadow){.dtype = base->dtype, .shape = frame_spec(frame, action->outputs[0])->box.shape};
+    int64_t slab_bytes = growing_strides(&grown->shape, dim, grown->strides) * mten_dtype_bytes(grown->dtype);
+    if (has_piece && can_grow_into(base, grown)) {
+        grown->buffer = buffer_retain(base->buffer);
+    } else {
+        int64_t capacity = has_piece ? 2 * base->shape.length[dim] : action->append.reserve;
+        capacity = max_i64(capacity, grown->shape.length[dim]);
+        TRY(buffer_create(backend->memory, backend->space, capacity * slab_bytes, &grown->buffer,
+                          frame->error));
+        struct shadow prefix = part_of(grown, start, &base->shape);
+        TRY(shadow_assign(backend, &prefix, base, frame->error));
+    }
+    if (!has_piece) return MTEN_OK;
+    const struct shadow *piece = &frame->shadows[action->inputs[1]];
+    start[dim] = base->shape.length[dim];
+    struct shadow tail = part_of(grown, start, &piece->shape);
+    return shadow_assign(backend, &tail, piece, frame->error);
+}

@@ -1,0 +1,23 @@
+/* A recipe's move while it is under way. Beside the redistribute executor, this handles moves that are mere
+ * views, and those between devices. */
+#ifndef GRAPH_TRANSIT_H
+#define GRAPH_TRANSIT_H
+
+#include "graph/engine.h"
+
+struct transit {
+    const struct backend *carrier, *destination;
+    struct move *move;     /* on the carrier, or NULL */
+    struct shadow arrived; /* on the carrier, if there is no move */
+};
+
+/* Collective, like move_begin. The recipe is borrowed until the wait. */
+mten_status transit_begin(struct engine *engine, const char *name, const struct recipe *recipe,
+                          const struct action *action, const struct shadow *from, struct transit *transit,
+                          struct error *error);
+
+/* Ends the transit, also on failure. */
+mten_status transit_wait(struct transit *transit, struct shadow *to, struct error *error);
+void transit_abandon(struct transit *transit);
+
+#endif

@@ -1,0 +1,38 @@
+/* Making and releasing values, and showing them to users. */
+#include "graph/value.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+mten_status value_create(struct spec *spec, struct shadow *shadow, struct value **value,
+                         struct error *error) {
+    *value = malloc(sizeof **value);
+    if (!*value) {
+        shadow_release(shadow);
+        return FAIL_MEMORY(error);
+    }
+    **value = (struct value){.references = 1, .spec = spec_retain(spec), .shadow = *shadow};
+    shadow->buffer = NULL;
+    return MTEN_OK;
+}
+
+void value_release(struct value *value) {
+    if (!value || --value->references > 0) return;
+    buffer_release(value->shadow.buffer);
+    spec_release(value->spec);
+    free(value);
+}
+
+mten_view value_view(const struct spec *spec, const struct shadow *shadow, void *address) {
+    mten_view view = {.data = shadow_view(shadow, address).data,
+                      .dtype = spec->dtype,
+                      .device = spec->layout.mesh->device,
+                      .shape = spec->box.shape,
+                      .global_shape = spec->layout.shape};
+    size_t bytes = (size_t)view.shape.ndim * sizeof(int64_t);
+    memcpy(view.start, spec->box.start, bytes);
+    memcpy(view.strides, shadow->strides, bytes);
+    /* A dim of length 1 can have any stride; users compare with the usual ones. */
+    if (strides_are_dense(&view.shape, view.strides)) strides_dense(&view.shape, view.strides);
+    return view;
+}

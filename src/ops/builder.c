@@ -1,0 +1,181 @@
+/* Appending slots, actions and results to a recipe. */
+#include "ops/builder.h"
+
+#include "placement/notation.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Room for one more item, or NULL with `items` left as it was. */
+static void *with_room(void *items, int count, int *capacity, size_t item_bytes) {
+    if (count < *capacity) return items;
+    void *grown = realloc(items, (size_t)(2 * count + 4) * item_bytes);
+    if (grown) *capacity = 2 * count + 4;
+    return grown;
+}
+
+mten_status build_slot(struct builder *builder, struct spec *spec, int *slot) {
+    struct recipe *recipe = builder->recipe;
+    struct slot *slots = with_room(recipe->slots, recipe->slot_count, &builder->slot_capacity, sizeof *slots);
+    if (!slots) return FAIL_MEMORY(builder->error);
+    recipe->slots = slots;
+    *slot = recipe->slot_count++;
+    slots[*slot] = (struct slot){spec ? spec_retain(spec) : NULL, -1};
+    return MTEN_OK;
+}
+
+mten_status build_action(struct builder *builder, enum action_kind kind, int input_count, const int *inputs,
+                         int output_count, struct spec *const *outputs, struct action **action) {
+    struct recipe *recipe = builder->recipe;
+    struct action *actions =
+        with_room(recipe->actions, recipe->action_count, &builder->action_capacity, sizeof *actions);
+    if (!actions) return FAIL_MEMORY(builder->error);
+    recipe->actions = actions;
+    int *slots = arena_take(&recipe->storage, (size_t)input_count + (size_t)output_count, sizeof *slots);
+    if (!slots) return FAIL_MEMORY(builder->error);
+    for (int i = 0; i < input_count; i++)
+        slots[i] = inputs[i];
+    for (int i = 0; i < output_count; i++)
+        TRY(build_slot(builder, outputs[i], &slots[input_count + i]));
+    *action = memset(&actions[recipe->action_count++], 0, sizeof *actions);
+    (*action)->kind = kind;
+    (*action)->input_count = input_count;
+    (*action)->output_count = output_count;
+    (*action)->inputs = slots;
+    (*action)->outputs = slots + input_count;
+    return MTEN_OK;
+}
+
+static struct layout canonical(const struct layout *layout) {
+    struct layout copy = *layout;
+    layout_canonicalize(&copy);
+    return copy;
+}
+
+mten_status build_one(struct builder *builder, enum action_kind kind, int input_count, const int *inputs,
+                      mten_dtype dtype, const struct layout *layout, int *output, struct action **action) {
+    struct layout exact = canonical(layout);
+    struct spec *spec;
+    TRY(spec_intern(builder->specs, dtype, &exact, &spec, builder->error));
+    mten_status status = build_action(builder, kind, input_count, inputs, 1, &spec, action);
+    spec_release(spec);
+    if (status == MTEN_OK) *output = (*action)->outputs[0];
+    return status;
+}
+
+static mten_status refuse_move(struct builder *builder, const struct layout *from, const struct layout *to) {
+    struct text text = {0};
+    layout_write(from, &text);
+    text_add(&text, " to ");
+    layout_write(to, &text);
+    error_set(builder->error, MTEN_ERROR_ARGUMENT, "strict mode refuses to redistribute %s from %s",
+              shape_text(&from->shape).text, text_string(&text));
+    text_free(&text);
+    return MTEN_ERROR_ARGUMENT;
+}
+
+static bool plan_is_local(const struct plan *plan) {
+    for (int i = 0; i < plan->step_count; i++)
+        if (plan->steps[i].kind != STEP_LOCAL) return false;
+    return true;
+}
+
+static mten_status move(struct builder *builder, int *slot, const struct layout *layout, bool must_be_local,
+                        bool may_view) {
+    const struct spec *from = slot_spec(builder, *slot);
+    struct layout to = canonical(layout);
+    if (layout_equal(&from->layout, &to)) return MTEN_OK;
+    struct action *action;
+    TRY(build_one(builder, ACTION_MOVE, 1, slot, from->dtype, &to, slot, &action));
+    action->move.may_view = may_view;
+    TRY(plan_build(from->dtype, &from->layout, slot_layout(builder, *slot), builder->specs->rank,
+                   &action->move.plan, builder->error));
+    return must_be_local && !plan_is_local(action->move.plan) ? refuse_move(builder, &from->layout, &to)
+                                                              : MTEN_OK;
+}
+
+mten_status build_move(struct builder *builder, int *slot, const struct layout *layout) {
+    return move(builder, slot, layout, false, true);
+}
+
+mten_status build_operand_move(struct builder *builder, int *slot, const struct layout *layout) {
+    return move(builder, slot, layout, builder->strict, true);
+}
+
+struct layout layout_reduced(const struct layout *layout) {
+    struct layout reduced = *layout;
+    for (int axis = 0; axis < MTEN_MAX_AXES; axis++)
+        if (reduced.axis[axis].kind == MTEN_PARTIAL) reduced.axis[axis] = (struct placement){0};
+    return reduced;
+}
+
+mten_status build_all_reduce(struct builder *builder, int *slot) {
+    struct layout reduced = layout_reduced(slot_layout(builder, *slot));
+    return build_move(builder, slot, &reduced);
+}
+
+mten_status build_want(struct builder *builder, const struct mesh *mesh, mten_dtype dtype,
+                       const mten_shape *shape, const mten_placements *placements) {
+    struct layout *wanted = arena_take(&builder->scratch, 1, sizeof *wanted);
+    if (!wanted) return FAIL_MEMORY(builder->error);
+    TRY(dtype_check(dtype, builder->error));
+    TRY(layout_init(wanted, mesh, dtype, shape, placements, &builder->scratch, builder->error));
+    builder->wanted = wanted;
+    return MTEN_OK;
+}
+
+mten_status build_result(struct builder *builder, int slot) {
+    /* Whoever asks for a shard expects the memory of a shard, so a result is no view of something larger. */
+    if (builder->wanted)
+        TRY(move(builder, &slot, builder->wanted, builder->strict && builder->call->in_place, false));
+    struct recipe *recipe = builder->recipe;
+    int *results =
+        with_room(recipe->results, recipe->result_count, &builder->result_capacity, sizeof *results);
+    if (!results) return FAIL_MEMORY(builder->error);
+    recipe->results = results;
+    results[recipe->result_count++] = slot;
+    return MTEN_OK;
+}
+
+/* An action whose output has the dtype of its first input. */
+static mten_status build_like(struct builder *builder, enum action_kind kind, int input_count,
+                              const int *inputs, const struct layout *layout, int *output,
+                              struct action **action) {
+    return build_one(builder, kind, input_count, inputs, slot_spec(builder, inputs[0])->dtype, layout, output,
+                     action);
+}
+
+mten_status build_view(struct builder *builder, int input, const struct window *window,
+                       const struct layout *layout, int *output) {
+    struct action *action;
+    TRY(build_like(builder, ACTION_VIEW, 1, &input, layout, output, &action));
+    action->view = *window;
+    return MTEN_OK;
+}
+
+mten_status build_reshape(struct builder *builder, int input, const struct layout *layout, int *output) {
+    struct action *action;
+    return build_like(builder, ACTION_RESHAPE, 1, &input, layout, output, &action);
+}
+
+mten_status build_empty(struct builder *builder, mten_dtype dtype, const struct layout *layout, int *output) {
+    struct action *action;
+    return build_one(builder, ACTION_EMPTY, 0, NULL, dtype, layout, output, &action);
+}
+
+mten_status build_paste(struct builder *builder, int *base, int piece, const int64_t *start) {
+    const struct layout *layout = slot_layout(builder, *base);
+    struct action *action;
+    TRY(build_like(builder, ACTION_PASTE, 2, (int[]){*base, piece}, layout, base, &action));
+    memcpy(action->paste_start, start, (size_t)layout->shape.ndim * sizeof *start);
+    return MTEN_OK;
+}
+
+mten_status build_append(struct builder *builder, int base, int piece, int dim, int64_t reserve,
+                         const struct layout *layout, int *output) {
+    struct action *action;
+    TRY(build_like(builder, ACTION_APPEND, piece < 0 ? 1 : 2, (int[]){base, piece}, layout, output, &action));
+    action->append.dim = dim;
+    action->append.reserve = reserve;
+    return MTEN_OK;
+}

@@ -1,0 +1,41 @@
+/* Finding ops by name, and the table of attributes. */
+#include "ops/op.h"
+
+#include "base/util.h"
+
+#include <math.h>
+#include <string.h>
+
+#define FIELD(name) offsetof(struct attributes, name)
+const struct attribute attribute_table[ATTRIBUTE_COUNT] = {
+    {"mesh", TYPE_MESH, FIELD(mesh)},          {"dtype", TYPE_DTYPE, FIELD(dtype)},
+    {"shape", TYPE_SHAPE, FIELD(shape)},       {"placements", TYPE_PLACEMENTS, FIELD(placements)},
+    {"dims", TYPE_DIMS, FIELD(dims)},          {"dim", TYPE_INT, FIELD(dim)},
+    {"start", TYPE_INT, FIELD(start)},         {"stop", TYPE_INT, FIELD(stop)},
+    {"step", TYPE_INT, FIELD(step)},           {"reserve", TYPE_INT, FIELD(reserve)},
+    {"keepdim", TYPE_BOOL, FIELD(keepdim)},    {"correction", TYPE_FLOAT, FIELD(correction)},
+    {"lengths", TYPE_LENGTHS, FIELD(lengths)}, {"specs", TYPE_SPECS, FIELD(specs)},
+};
+
+#define LIST_OP(row) &(row),
+static const struct op *const ops[] = {EVERY_OP(LIST_OP)};
+
+const struct op *op_find(const char *name, bool *in_place) {
+    for (int i = 0; i < COUNT_OF(ops); i++) {
+        const struct op *op = ops[i];
+        size_t length = strlen(op->name);
+        /* A custom op is nothing without its kernel, so it has no name of its own. */
+        if (op == &op_custom || strncmp(name, op->name, length) != 0) continue;
+        bool underscore = op->form == FORM_BOTH && strcmp(name + length, "_") == 0;
+        if (name[length] != '\0' && !underscore) continue;
+        *in_place = underscore || op->form == FORM_IN_PLACE;
+        return op;
+    }
+    return NULL;
+}
+
+unsigned scalar_class(mten_scalar scalar) {
+    double value = scalar.kind == MTEN_SCALAR_FLOAT ? scalar.f : (double)scalar.i;
+    return (unsigned)scalar.kind << 3 | (isfinite(value) ? SCALAR_FINITE : 0U) |
+           (value == 0 ? SCALAR_ZERO : 0U) | (value < 0 ? SCALAR_NEGATIVE : 0U);
+}
