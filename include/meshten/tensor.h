@@ -15,7 +15,8 @@ typedef struct mten_tensor mten_tensor;
 
 /* Making tensors. All are collective. */
 
-/* Copies this rank's box out of the whole value, which every rank of the mesh has in host memory. No traffic.
+/* Copies this rank's box out of the whole value, which every rank of the mesh has in host memory. Only the
+ * status passes between ranks.
  */
 MTEN_API mten_tensor *mten_from_whole(mten_mesh *mesh, mten_dtype dtype, mten_shape shape,
                                       mten_placements placements, const void *data);
@@ -95,7 +96,7 @@ typedef struct mten_view {
 } mten_view;
 
 typedef enum mten_access {
-    MTEN_READ = 0, /* the view keeps the value as it is now, whatever later happens to the tensor */
+    MTEN_READ = 0, /* the view keeps the value as it is now, unless the tensor is wrapped */
     MTEN_WRITE = 1 /* the tensor acts like a wrapped one, with storage that is its alone */
 } mten_access;
 

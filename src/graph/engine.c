@@ -102,10 +102,7 @@ static mten_status find_or_build(struct engine *engine, const struct op_call *ca
                                  struct recipe **recipe, struct error *error) {
     size_t key_bytes = key->count * sizeof *key->words;
     *recipe = cache_find(&engine->recipes, key->words, key_bytes);
-    if (*recipe) {
-        engine->recipe_hits++;
-        return MTEN_OK;
-    }
+    if (*recipe) return MTEN_OK;
     TRY(recipe_build(&engine->specs, call, engine->strict, recipe, error));
     engine->recipe_builds++;
     if (cache_add(&engine->recipes, key->words, key_bytes, *recipe)) return MTEN_OK;

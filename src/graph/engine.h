@@ -14,7 +14,7 @@ struct engine {
     struct cache recipes;
     struct ledger ledger;
     bool strict;
-    int64_t recipe_builds, recipe_hits;
+    int64_t recipe_builds;
 };
 
 /* The caller sets the backends afterwards. */

@@ -6,18 +6,11 @@
 
 enum { STACK_SLOTS = 16 };
 
-static bool repeats_elements(const struct shadow *shadow) {
-    for (int dim = 0; dim < shadow->shape.ndim; dim++)
-        if (shadow->strides[dim] == 0 && shadow->shape.length[dim] > 1) return true;
-    return false;
-}
-
 bool frame_may_overwrite(const struct frame *frame, int slot) {
     const struct recipe *recipe = frame->run->recipe;
-    const struct shadow *shadow = &frame->shadows[slot];
     bool ours = slot >= recipe->operand_count || (slot == 0 && frame->gives_target);
-    return ours && recipe->slots[slot].last_reader <= frame->action && !buffer_is_shared(shadow->buffer) &&
-           !repeats_elements(shadow);
+    return ours && recipe->slots[slot].last_reader <= frame->action &&
+           shadow_is_writable(&frame->shadows[slot]);
 }
 
 mten_status frame_create(struct frame *frame, const struct backend *backend, int slot) {

@@ -12,6 +12,8 @@ struct argument {
     mten_scalar scalar; /* its kind is 0 for a tensor */
 };
 
+struct argument scalar_argument(mten_scalar scalar);
+
 struct call {
     const struct op *op;
     bool in_place;

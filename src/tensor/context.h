@@ -23,9 +23,9 @@ struct mten_context {
     int rank;
     mten_device device;
 
-    struct error error; /* the last failure */
-    bool poisoned;
-    bool busy; /* inside a call, so that a callback cannot make another */
+    struct error error;  /* the last failure */
+    struct error poison; /* the failure that poisoned the context, or MTEN_OK */
+    bool busy;           /* inside a call, so that a callback cannot make another */
 
     mten_mesh *meshes;
     mten_custom *customs;
@@ -52,6 +52,9 @@ mten_status context_leave(mten_context *context, const char *name, mten_status s
  * poisons is announced to the peers. For calls that need no device, in place of the pair above. */
 mten_status context_report(mten_context *context, const char *name, mten_status status);
 
+/* Poisons the context with its last failure, and tells the peers. */
+void context_poison(mten_context *context);
+
 /* For a NULL handle: the status of the earlier failure that it stands for. `context` may be NULL. */
 mten_status context_pass_failure(mten_context *context, const char *name);
 
@@ -64,5 +67,15 @@ mten_mesh *context_mesh_handle(const mten_context *context, const struct mesh *m
 
 /* The mesh of one axis over all ranks. */
 mten_status context_world_mesh(mten_context *context, mten_device device, const struct mesh **mesh);
+
+/* The box of a rank that the user named. */
+mten_status context_box(mten_context *context, const struct layout *layout, int rank, mten_box *box);
+
+/* Writes the text to a user's file, and frees it. */
+mten_status context_write(mten_context *context, struct text *text, FILE *file);
+
+/* For the context's end. Requests are waited for, unless it is poisoned. */
+void requests_free(mten_context *context);
+void meshes_free(mten_context *context);
 
 #endif

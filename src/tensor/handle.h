@@ -39,6 +39,11 @@ void handle_drop_view(mten_tensor *tensor);
 mten_status spec_from_user(const mten_mesh *mesh, mten_dtype dtype, const mten_shape *shape,
                            const mten_placements *placements, struct spec **spec);
 
+/* A value in another layout, for use inside a call; the traffic is booked under `name`. */
+mten_status value_redistribute(mten_context *context, const char *name, struct value *value,
+                               const struct mesh *mesh, const mten_placements *placements,
+                               struct value **moved);
+
 /* Where the elements of a tensor come from. `read` fills dense host memory with a box, which is not empty and
  * at most a few MiB. */
 struct box_source {

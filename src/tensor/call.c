@@ -1,0 +1,184 @@
+/* The one way that a public op call takes. */
+#include "tensor/call.h"
+
+#include "tensor/handle.h"
+
+enum { FEW = 4, DESCRIBED_OPERANDS = 4 };
+
+static bool is_tensor(const struct argument *argument) {
+    return argument->scalar.kind == 0;
+}
+
+static const char *name_of(const struct call *call) {
+    return call->custom ? call->custom->name : call->op->name;
+}
+
+/* "add_(f32[3,4] S(0), 2)" */
+static void describe(const struct call *call, struct text *text) {
+    text_add(text, "%s%s(", name_of(call), call->in_place && call->op->form == FORM_BOTH ? "_" : "");
+    for (int i = 0; i < call->count && i < DESCRIBED_OPERANDS; i++) {
+        const struct argument *argument = &call->arguments[i];
+        text_add(text, "%s", i ? ", " : "");
+        if (is_tensor(argument))
+            spec_write(tensor_spec(argument->tensor), text);
+        else if (argument->scalar.kind == MTEN_SCALAR_FLOAT)
+            text_add(text, "%g", argument->scalar.f);
+        else
+            text_add(text, "%lld", (long long)argument->scalar.i);
+    }
+    text_add(text, "%s)", call->count > DESCRIBED_OPERANDS ? ", ..." : "");
+}
+
+static mten_status read_arguments(mten_context *context, const struct call *call, struct operand *operands,
+                                  struct value **inputs) {
+    for (int i = 0; i < call->count; i++) {
+        const mten_tensor *tensor = is_tensor(&call->arguments[i]) ? call->arguments[i].tensor : NULL;
+        if (tensor && tensor->context != context)
+            return FAIL_ARGUMENT(&context->error, "input %d belongs to another context", i);
+        inputs[i] = tensor ? tensor->value : NULL;
+        operands[i] = (struct operand){tensor ? tensor_spec(tensor) : NULL, call->arguments[i].scalar, 0};
+        for (int earlier = 0; tensor && i < FEW && earlier < i && !operands[i].repeats; earlier++)
+            if (inputs[earlier] && call->arguments[earlier].tensor == tensor)
+                operands[i].repeats = earlier + 1;
+    }
+    return MTEN_OK;
+}
+
+/* The ops of a growable tensor take their dim from the handle. */
+static mten_status aim_growth(mten_context *context, const struct call *call, struct attributes *attributes) {
+    const mten_tensor *target =
+        call->count > 0 && is_tensor(call->arguments) ? call->arguments[0].tensor : NULL;
+    if (!target || !target->growable)
+        return FAIL_ARGUMENT(&context->error, "the target is not a growable tensor");
+    if (target->view == VIEW_WRITE)
+        return FAIL_ARGUMENT(&context->error, "the target has a writable view; release it first");
+    *attributes = call->attributes ? *call->attributes : attributes_default();
+    attributes->dim = target->grow_dim;
+    return MTEN_OK;
+}
+
+/* Takes over the values. */
+static mten_status hand_out(mten_context *context, const struct call *call, int count, struct value **values,
+                            mten_tensor **results) {
+    if (call->in_place) {
+        value_release(call->arguments[0].tensor->value);
+        call->arguments[0].tensor->value = values[0];
+        return MTEN_OK;
+    }
+    mten_status status = MTEN_OK;
+    for (int i = 0; i < count; i++) {
+        if (status == MTEN_OK)
+            status = handle_create(context, values[i], &results[i]);
+        else
+            value_release(values[i]);
+    }
+    for (int i = 0; i < count && status != MTEN_OK; i++) {
+        mten_tensor_release(results[i]);
+        results[i] = NULL;
+    }
+    if (status != MTEN_OK || call->op != &op_growable) return status;
+    results[0]->growable = true;
+    results[0]->grow_fill = mten_int(0);
+    return shape_resolve_dim(tensor_spec(results[0])->layout.shape.ndim, call->attributes->dim,
+                             &results[0]->grow_dim, &context->error);
+}
+
+/* `values` has room for the inputs and then the results. */
+static mten_status execute(mten_context *context, const struct call *call, struct operand *operands,
+                           struct value **values, int result_count, mten_tensor **results) {
+    struct op_call op_call = {call->op, call->in_place, call->count, operands, call->attributes};
+    struct attributes growth;
+    TRY(read_arguments(context, call, operands, values));
+    if (op_grows(call->op)) {
+        TRY(aim_growth(context, call, &growth));
+        op_call.attributes = &growth;
+    }
+    struct recipe *recipe;
+    TRY(engine_prepare(&context->engine, &op_call, &recipe, &context->error));
+    if (!call->in_place && recipe->result_count != result_count)
+        return FAIL_ARGUMENT(&context->error, "it gives %d results, not %d", recipe->result_count,
+                             result_count);
+    struct run run = {name_of(call), &op_call, recipe, values, call->custom};
+    struct device *cuda = context->engine.cuda.device;
+    if (cuda) cuda->ops->range_begin(cuda, run.name);
+    mten_status status = engine_run(&context->engine, &run, values + call->count, &context->error);
+    if (cuda) cuda->ops->range_end(cuda);
+    return status == MTEN_OK ? hand_out(context, call, result_count, values + call->count, results) : status;
+}
+
+static mten_status find_room_and_execute(mten_context *context, const struct call *call, int result_count,
+                                         mten_tensor **results) {
+    if (call->count <= FEW && result_count <= FEW) {
+        struct operand operands[FEW];
+        struct value *values[2 * FEW];
+        return execute(context, call, operands, values, result_count, results);
+    }
+    struct arena room = {0};
+    struct operand *operands = arena_take(&room, (size_t)call->count, sizeof *operands);
+    struct value **values = arena_take(&room, (size_t)call->count + (size_t)result_count + 1, sizeof *values);
+    mten_status status = operands && values ? execute(context, call, operands, values, result_count, results)
+                                            : FAIL_MEMORY(&context->error);
+    arena_free(&room);
+    return status;
+}
+
+mten_status call_op(mten_context *context, const struct call *call, int result_count, mten_tensor **results) {
+    bool complete = true;
+    for (int i = 0; i < result_count; i++)
+        results[i] = NULL;
+    for (int i = 0; i < call->count; i++) {
+        const mten_tensor *tensor = call->arguments[i].tensor;
+        if (!is_tensor(&call->arguments[i])) continue;
+        complete &= tensor != NULL;
+        if (tensor && !context) context = tensor->context;
+    }
+    if (!complete || !context) return context_pass_failure(context, name_of(call));
+    TRY(context_enter(context));
+    mten_status status = find_room_and_execute(context, call, result_count, results);
+    if (status == MTEN_OK) return context_leave(context, NULL, MTEN_OK);
+    struct text text = {0};
+    describe(call, &text);
+    context_leave(context, text.failed ? name_of(call) : text.data, status);
+    text_free(&text);
+    return status;
+}
+
+mten_tensor *call_one(mten_context *context, const struct call *call) {
+    mten_tensor *result;
+    call_op(context, call, 1, &result);
+    return result;
+}
+
+struct argument scalar_argument(mten_scalar scalar) {
+    /* A zeroed scalar must not pass for a NULL tensor; any other bad kind is refused by name. */
+    if (scalar.kind == 0) scalar.kind = (mten_scalar_kind)-1;
+    return (struct argument){.scalar = scalar};
+}
+
+static mten_tensor *call_two(const struct op *op, struct argument a, struct argument b) {
+    return call_one(NULL, &(struct call){.op = op, .count = 2, .arguments = (struct argument[]){a, b}});
+}
+
+mten_tensor *call_unary(const struct op *op, mten_tensor *x, const struct attributes *attributes) {
+    struct argument argument = {.tensor = x};
+    return call_one(NULL,
+                    &(struct call){.op = op, .count = 1, .arguments = &argument, .attributes = attributes});
+}
+
+mten_tensor *call_binary(const struct op *op, mten_tensor *a, mten_tensor *b) {
+    return call_two(op, (struct argument){.tensor = a}, (struct argument){.tensor = b});
+}
+
+mten_tensor *call_scalar_second(const struct op *op, mten_tensor *a, mten_scalar b) {
+    return call_two(op, (struct argument){.tensor = a}, scalar_argument(b));
+}
+
+mten_tensor *call_scalar_first(const struct op *op, mten_scalar a, mten_tensor *b) {
+    return call_two(op, scalar_argument(a), (struct argument){.tensor = b});
+}
+
+mten_status call_in_place(const struct op *op, mten_tensor *target, struct argument source,
+                          const struct attributes *attributes) {
+    struct argument arguments[] = {{.tensor = target}, source};
+    return call_op(NULL, &(struct call){op, true, 2, arguments, attributes, NULL}, 0, NULL);
+}

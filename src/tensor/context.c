@@ -1,0 +1,113 @@
+/* Entering and leaving a context, its errors, and what it tells about itself. */
+#include "tensor/handle.h"
+
+#include <meshten/cuda.h>
+
+#include <errno.h>
+#include <string.h>
+
+void context_poison(mten_context *context) {
+    if (context->poison.status) return;
+    context->poison = context->error;
+    comm_announce_failure(context->comm, &context->error);
+}
+
+mten_status context_report(mten_context *context, const char *name, mten_status status) {
+    if (status == MTEN_OK) return MTEN_OK;
+    error_prefix(&context->error, "%s", name);
+    if (status_poisons(status)) context_poison(context);
+    error_prefix(&context->error, "rank %d", context->rank);
+    return status;
+}
+
+mten_status context_pass_failure(mten_context *context, const char *name) {
+    if (!context) return MTEN_ERROR_ARGUMENT;
+    if (context->error.status) return context->error.status;
+    return context_report(context, name, FAIL_ARGUMENT(&context->error, "an argument is NULL"));
+}
+
+mten_status context_enter(mten_context *context) {
+    if (context->poison.status)
+        return FAIL(&context->error, MTEN_ERROR_POISONED,
+                    "rank %d: the context is poisoned by an earlier failure: %s", context->rank,
+                    context->poison.message);
+    if (context->busy)
+        return context_report(context, "callback",
+                              FAIL_ARGUMENT(&context->error, "it may not call the library"));
+    struct device *cuda = context->engine.cuda.device;
+    if (cuda) TRY(context_report(context, "cuda", cuda->ops->enter(cuda, &context->error)));
+    handles_collect(context);
+    context->busy = true;
+    return MTEN_OK;
+}
+
+mten_status context_leave(mten_context *context, const char *name, mten_status status) {
+    struct device *cuda = context->engine.cuda.device;
+    context_report(context, name, status);
+    if (cuda) cuda->ops->leave(cuda);
+    context->busy = false;
+    return status;
+}
+
+mten_status options_copy(void *ours, size_t our_bytes, const void *given, struct error *error) {
+    enum { MOST_BYTES = 4096 };
+    memset(ours, 0, our_bytes);
+    if (!given) return MTEN_OK;
+    size_t bytes;
+    memcpy(&bytes, given, sizeof bytes);
+    if (bytes < sizeof bytes || bytes > MOST_BYTES)
+        return FAIL_ARGUMENT(error, "the options' size is %zu; set it to the size of their struct", bytes);
+    for (size_t i = our_bytes; i < bytes; i++)
+        if (((const char *)given)[i])
+            return FAIL_ARGUMENT(error, "an option is set that version %s lacks", mten_version());
+    memcpy(ours, given, bytes < our_bytes ? bytes : our_bytes);
+    return MTEN_OK;
+}
+
+mten_status mten_sync(mten_context *context) {
+    if (!context) return MTEN_ERROR_ARGUMENT;
+    TRY(context_enter(context));
+    mten_status status = memory_sync(context->memory, &context->error);
+    if (status == MTEN_OK) status = comm_agree(context->comm, status, &context->error);
+    return context_leave(context, "sync", status);
+}
+
+bool mten_context_set_strict(mten_context *context, bool strict) {
+    if (!context) return false;
+    bool before = context->engine.strict;
+    context->engine.strict = strict;
+    return before;
+}
+
+int mten_context_rank(const mten_context *context) {
+    return context ? context->rank : -1;
+}
+
+int mten_context_size(const mten_context *context) {
+    return context ? context->engine.rank_count : 0;
+}
+
+mten_device mten_context_device(const mten_context *context) {
+    return context ? context->device : MTEN_DEVICE_DEFAULT;
+}
+
+struct CUstream_st *mten_context_cuda_stream(const mten_context *context) {
+    struct device *cuda = context ? context->engine.cuda.device : NULL;
+    return cuda ? cuda->ops->native_stream(cuda, STREAM_COMPUTE) : NULL;
+}
+
+int mten_context_gpu(const mten_context *context) {
+    return context && context->engine.cuda.device ? context->engine.cuda.device->ordinal : -1;
+}
+
+mten_status context_write(mten_context *context, struct text *text, FILE *file) {
+    mten_status status = MTEN_OK;
+    if (text->failed)
+        status = FAIL_MEMORY(&context->error);
+    else if (!file)
+        status = FAIL_ARGUMENT(&context->error, "the file is NULL");
+    else if (fputs(text_string(text), file) == EOF || fflush(file) == EOF)
+        status = FAIL(&context->error, MTEN_ERROR_IO, "cannot write: %s", strerror(errno));
+    text_free(text);
+    return status;
+}

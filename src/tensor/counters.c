@@ -1,0 +1,67 @@
+/* The public calls on counters. */
+#include "base/util.h"
+#include "tensor/handle.h"
+
+#include <string.h>
+
+struct reading {
+    const char *name;
+    int64_t value;
+};
+
+enum { MOST_READINGS = 32 };
+
+static int take_readings(const mten_context *context, struct reading *readings) {
+    const struct counters *counters = &context->counters;
+    struct traffic traffic = ledger_total(&context->engine.ledger, NULL, NULL);
+    const struct reading all[] = {
+        {"kernels", counters->kernels},
+        {"compiles", counters->compiles},
+        {"lowerings", context->engine.recipe_builds},
+        {"collectives", traffic.calls},
+        {"sent_bytes", traffic.sent_bytes},
+        {"received_bytes", traffic.received_bytes},
+        {"device_bytes", counters->device_bytes},
+        {"device_bytes_peak", counters->device_bytes_peak},
+        {"evictions", counters->evictions},
+    };
+    _Static_assert(COUNT_OF(all) <= MOST_READINGS, "the readings must fit");
+    memcpy(readings, all, sizeof all);
+    return COUNT_OF(all);
+}
+
+int64_t mten_counter(mten_context *context, const char *name) {
+    if (!context) return -1;
+    struct reading readings[MOST_READINGS];
+    int count = take_readings(context, readings);
+    for (int i = 0; name && i < count; i++)
+        if (strcmp(name, readings[i].name) == 0) return readings[i].value;
+    struct text names = {0};
+    for (int i = 0; i < count; i++)
+        text_add(&names, " %s", readings[i].name);
+    error_set(&context->error, MTEN_ERROR_ARGUMENT, "\"%.64s\" is none of%s", name ? name : "",
+              text_string(&names));
+    text_free(&names);
+    context_report(context, "counter", MTEN_ERROR_ARGUMENT);
+    return -1;
+}
+
+mten_traffic mten_traffic_of(const mten_context *context, const char *op, const char *kind) {
+    struct traffic total = context ? ledger_total(&context->engine.ledger, op, kind) : (struct traffic){0};
+    return (mten_traffic){total.calls, total.sent_bytes, total.received_bytes};
+}
+
+mten_status mten_traffic_print(mten_context *context, FILE *file) {
+    if (!context) return MTEN_ERROR_ARGUMENT;
+    struct text text = {0};
+    ledger_write(&context->engine.ledger, &text);
+    return context_report(context, "traffic_print", context_write(context, &text, file));
+}
+
+void mten_counters_reset(mten_context *context) {
+    if (!context) return;
+    int64_t held = context->counters.device_bytes;
+    context->counters = (struct counters){.device_bytes = held, .device_bytes_peak = held};
+    context->engine.recipe_builds = 0;
+    ledger_reset(&context->engine.ledger);
+}

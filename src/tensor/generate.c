@@ -1,0 +1,60 @@
+/* The public calls that make a tensor from a rule. */
+#include "tensor/call.h"
+#include "tensor/context.h"
+
+#include <math.h>
+
+static mten_tensor *generate(const struct op *op, mten_mesh *mesh, mten_dtype dtype, const mten_shape *shape,
+                             const mten_placements *placements, const struct argument *scalars) {
+    if (!mesh) return NULL;
+    struct attributes attributes = {
+        .mesh = mesh->mesh, .dtype = dtype, .shape = *shape, .placements = *placements};
+    return call_one(
+        mesh->context,
+        &(struct call){.op = op, .count = op->least, .arguments = scalars, .attributes = &attributes});
+}
+
+mten_tensor *mten_full(mten_mesh *mesh, mten_dtype dtype, mten_shape shape, mten_placements placements,
+                       mten_scalar value) {
+    struct argument argument = scalar_argument(value);
+    return generate(&op_full, mesh, dtype, &shape, &placements, &argument);
+}
+
+mten_tensor *mten_rand(mten_mesh *mesh, mten_dtype dtype, mten_shape shape, mten_placements placements,
+                       uint64_t seed) {
+    struct argument argument = scalar_argument(mten_int((int64_t)seed));
+    return generate(&op_rand, mesh, dtype, &shape, &placements, &argument);
+}
+
+mten_tensor *mten_randn(mten_mesh *mesh, mten_dtype dtype, mten_shape shape, mten_placements placements,
+                        uint64_t seed) {
+    struct argument argument = scalar_argument(mten_int((int64_t)seed));
+    return generate(&op_randn, mesh, dtype, &shape, &placements, &argument);
+}
+
+static mten_status count_steps(mten_scalar start, mten_scalar stop, mten_scalar step, int64_t *count,
+                               struct error *error) {
+    if (!isfinite(start.f) || !isfinite(stop.f) || !isfinite(step.f) || step.f == 0)
+        return FAIL_ARGUMENT(error, "the bounds and the step must be finite, and the step not 0");
+    double steps = ceil((stop.f - start.f) / step.f);
+    if (steps < 0)
+        return FAIL_ARGUMENT(error, "a step of %g does not lead from %g to %g", step.f, start.f, stop.f);
+    if (steps > (double)SHAPE_MAX_ELEMENTS) return FAIL_ARGUMENT(error, "%g elements are too many", steps);
+    *count = (int64_t)steps;
+    if (start.kind == MTEN_SCALAR_FLOAT || stop.kind == MTEN_SCALAR_FLOAT || step.kind == MTEN_SCALAR_FLOAT)
+        return MTEN_OK;
+    __int128_t distance = (__int128_t)stop.i - start.i; /* doubles miscount beyond 2^53 */
+    *count = (int64_t)((distance + step.i - (step.i > 0 ? 1 : -1)) / step.i);
+    return MTEN_OK;
+}
+
+mten_tensor *mten_arange(mten_mesh *mesh, mten_dtype dtype, mten_placements placements, mten_scalar start,
+                         mten_scalar stop, mten_scalar step) {
+    if (!mesh) return NULL;
+    mten_context *context = mesh->context;
+    int64_t count = 0;
+    if (context_report(context, "arange", count_steps(start, stop, step, &count, &context->error)) != MTEN_OK)
+        return NULL;
+    struct argument arguments[] = {scalar_argument(start), scalar_argument(step)};
+    return generate(&op_arange, mesh, dtype, &MTEN_SHAPE(count), &placements, arguments);
+}

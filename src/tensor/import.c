@@ -1,0 +1,215 @@
+/* Tensors made from the user's memory, or from any source of boxes. */
+#include "base/util.h"
+#include "ops/builder.h"
+#include "tensor/handle.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { CHUNK_BYTES = 4 << 20 };
+
+mten_status spec_from_user(const mten_mesh *mesh, mten_dtype dtype, const mten_shape *shape,
+                           const mten_placements *placements, struct spec **spec) {
+    struct error *error = &mesh->context->error;
+    TRY(dtype_check(dtype, error));
+    struct arena cuts = {0};
+    struct layout layout;
+    mten_status status = layout_init(&layout, mesh->mesh, dtype, shape, placements, &cuts, error);
+    if (status == MTEN_OK) status = spec_intern(&mesh->context->engine.specs, dtype, &layout, spec, error);
+    arena_free(&cuts);
+    return status;
+}
+
+/* The longest run of a box's elements, from the row-major index `first`, that is itself a box of at most
+ * `most`. */
+static mten_box chunk_at(const mten_box *box, int64_t first, int64_t most) {
+    mten_box chunk = *box;
+    int64_t strides[MTEN_MAX_DIMS];
+    strides_dense(&box->shape, strides);
+    for (int dim = 0; dim < box->shape.ndim; dim++) {
+        int64_t index = first / strides[dim] % box->shape.length[dim];
+        chunk.start[dim] += index;
+        chunk.shape.length[dim] = clamp_i64(most / strides[dim], 1, box->shape.length[dim] - index);
+    }
+    return chunk;
+}
+
+static mten_status fill(const struct shadow *shadow, const mten_box *box, const struct box_source *source,
+                        struct error *error) {
+    int64_t elements = shape_elements(&box->shape), element_bytes = mten_dtype_bytes(shadow->dtype);
+    if (elements == 0) return MTEN_OK;
+    void *staging = malloc((size_t)min_i64(elements * element_bytes, CHUNK_BYTES));
+    mten_status status = staging ? MTEN_OK : FAIL_MEMORY(error);
+    for (int64_t first = 0, count; first < elements && status == MTEN_OK; first += count) {
+        mten_box chunk = chunk_at(box, first, CHUNK_BYTES / element_bytes);
+        count = shape_elements(&chunk.shape);
+        status = source->read(source->state, &chunk, staging, error);
+        if (status == MTEN_OK)
+            status =
+                buffer_write(shadow->buffer, first * element_bytes, staging, count * element_bytes, error);
+    }
+    free(staging);
+    return status;
+}
+
+/* Collective. Takes over the shadow. */
+static mten_status agree_on_value(mten_context *context, struct spec *spec, struct shadow *shadow,
+                                  mten_status status, struct value **value) {
+    status = comm_agree(context->comm, status, &context->error);
+    if (status == MTEN_OK) return value_create(spec, shadow, value, &context->error);
+    shadow_release(shadow);
+    return status;
+}
+
+static mten_status read_value(mten_context *context, struct spec *spec, const struct box_source *source,
+                              mten_status status, struct value **value) {
+    struct shadow shadow = {0};
+    if (status == MTEN_OK && spec->member) {
+        status = shadow_create(engine_backend(&context->engine, spec), spec->dtype, &spec->box.shape, &shadow,
+                               &context->error);
+        if (status == MTEN_OK) status = fill(&shadow, &spec->box, source, &context->error);
+    }
+    return agree_on_value(context, spec, &shadow, status, value);
+}
+
+mten_status tensor_from_source(mten_context *context, struct spec *spec, const struct box_source *source,
+                               mten_status status, mten_tensor **tensor) {
+    struct value *value, *whole = NULL;
+    if (source->gives_terms || !layout_axes(&spec->layout, MTEN_PARTIAL)) {
+        TRY(read_value(context, spec, source, status, &value));
+        return handle_create(context, value, tensor);
+    }
+    /* The value is read into replicas, and then split into terms with no traffic. */
+    struct layout reduced = layout_reduced(&spec->layout);
+    struct spec *replicated;
+    TRY(spec_intern(&context->engine.specs, spec->dtype, &reduced, &replicated, &context->error));
+    status = read_value(context, replicated, source, status, &whole);
+    spec_release(replicated);
+    if (status == MTEN_OK)
+        status = value_redistribute(context, "load", whole, reduced.mesh, &spec->placements, &value);
+    value_release(whole);
+    return status == MTEN_OK ? handle_create(context, value, tensor) : status;
+}
+
+/* The user's side of a call that takes memory. */
+struct user_memory {
+    mten_context *context;
+    struct spec *spec;
+    void *data;
+    const mten_shape *local_shape; /* NULL if `data` is the whole value */
+    const int64_t *strides;        /* NULL for dense */
+};
+
+static mten_status check_memory(const struct user_memory *memory, struct error *error) {
+    const struct spec *spec = memory->spec;
+    const mten_shape *given = memory->local_shape;
+    if (!spec->member) return MTEN_OK;
+    if (given) TRY(shape_check(given, error));
+    if (given && !shape_equal(given, &spec->box.shape))
+        return FAIL_ARGUMENT(error, "the local shape is %s, but rank %d's box of %s has shape %s",
+                             shape_text(given).text, memory->context->rank,
+                             shape_text(&spec->layout.shape).text, shape_text(&spec->box.shape).text);
+    if (shape_elements(&spec->box.shape) == 0) return MTEN_OK;
+    if (!memory->data) return FAIL_ARGUMENT(error, "the data is NULL");
+    if ((uintptr_t)memory->data % (uintptr_t)mten_dtype_bytes(spec->dtype) != 0)
+        return FAIL_ARGUMENT(error, "the data is not aligned for %s", mten_dtype_name(spec->dtype));
+    return MTEN_OK;
+}
+
+static mten_status read_memory(void *state, const mten_box *box, void *to, struct error *error) {
+    const struct user_memory *memory = state;
+    const struct spec *spec = memory->spec;
+    mten_box held = memory->local_shape ? spec->box : (mten_box){spec->layout.shape, {0}};
+    int64_t element_bytes = mten_dtype_bytes(spec->dtype);
+    struct box_copy copy = {.shape = box->shape, .to.data = to};
+    strides_dense(&box->shape, copy.to.strides);
+    strides_dense(&held.shape, copy.from.strides);
+    copy.from.data = (char *)memory->data + box_offset(&held, copy.from.strides, box) * element_bytes;
+    struct kernels *kernels = memory->context->engine.cpu.kernels;
+    return kernels->ops->copy(kernels, STREAM_COMPUTE, element_bytes, &copy, 1, error);
+}
+
+static mten_status copy_memory(struct user_memory *memory, mten_tensor **tensor) {
+    struct box_source source = {read_memory, memory, memory->local_shape != NULL};
+    return tensor_from_source(memory->context, memory->spec, &source,
+                              check_memory(memory, &memory->context->error), tensor);
+}
+
+/* How many elements the strides span. Elements must not overlap, or writing them in place would have no
+ * meaning: each dim has to step over all the dims with smaller strides. */
+static mten_status measure_span(const mten_shape *shape, const int64_t *strides, int64_t *span,
+                                struct error *error) {
+    *span = shape_elements(shape) > 0;
+    for (unsigned done = 0; *span > 0 && done != (1U << shape->ndim) - 1;) {
+        int next = -1;
+        for (int dim = 0; dim < shape->ndim; dim++)
+            if (!has_bit(done, dim) && (next < 0 || strides[dim] < strides[next])) next = dim;
+        done |= 1U << next;
+        int64_t steps = shape->length[next] - 1;
+        if (steps > 0 && (strides[next] < *span || strides[next] > (SHAPE_MAX_ELEMENTS - *span) / steps))
+            return FAIL_ARGUMENT(
+                error, "the stride %" PRId64 " of dim %d is negative, too large, or makes elements overlap",
+                strides[next], next);
+        *span += steps * strides[next];
+    }
+    return MTEN_OK;
+}
+
+static mten_status wrap_shadow(const struct user_memory *memory, struct shadow *shadow, struct error *error) {
+    const struct spec *spec = memory->spec;
+    TRY(check_memory(memory, error));
+    if (!spec->member) return MTEN_OK;
+    *shadow = (struct shadow){.dtype = spec->dtype, .shape = spec->box.shape};
+    strides_dense(&shadow->shape, shadow->strides);
+    for (int dim = 0; memory->strides && dim < shadow->shape.ndim && shape_elements(&shadow->shape) > 0;
+         dim++)
+        if (shadow->shape.length[dim] > 1) shadow->strides[dim] = memory->strides[dim];
+    int64_t span;
+    TRY(measure_span(&shadow->shape, shadow->strides, &span, error));
+    const struct backend *backend = engine_backend(&memory->context->engine, spec);
+    return buffer_wrap(backend->memory, backend->space, memory->data, span * mten_dtype_bytes(spec->dtype),
+                       &shadow->buffer, error);
+}
+
+static mten_status wrap_memory(struct user_memory *memory, mten_tensor **tensor) {
+    mten_context *context = memory->context;
+    struct shadow shadow = {0};
+    struct value *value;
+    TRY(agree_on_value(context, memory->spec, &shadow, wrap_shadow(memory, &shadow, &context->error),
+                       &value));
+    value->exposed = true;
+    TRY(handle_create(context, value, tensor));
+    (*tensor)->wrapped = true;
+    return MTEN_OK;
+}
+
+static mten_tensor *import(const char *name, mten_status (*make)(struct user_memory *, mten_tensor **),
+                           mten_mesh *mesh, mten_dtype dtype, const mten_shape *shape,
+                           const mten_placements *placements, struct user_memory memory) {
+    if (!mesh || context_enter(mesh->context) != MTEN_OK) return NULL;
+    mten_tensor *tensor = NULL;
+    memory.context = mesh->context;
+    mten_status status = spec_from_user(mesh, dtype, shape, placements, &memory.spec);
+    if (status == MTEN_OK) status = make(&memory, &tensor);
+    spec_release(memory.spec);
+    context_leave(mesh->context, name, status);
+    return tensor;
+}
+
+mten_tensor *mten_from_whole(mten_mesh *mesh, mten_dtype dtype, mten_shape shape, mten_placements placements,
+                             const void *data) {
+    return import("from_whole", copy_memory, mesh, dtype, &shape, &placements,
+                  (struct user_memory){.data = (void *)data});
+}
+
+mten_tensor *mten_from_local(mten_mesh *mesh, mten_dtype dtype, mten_shape shape, mten_placements placements,
+                             const void *data, mten_shape local_shape) {
+    return import("from_local", copy_memory, mesh, dtype, &shape, &placements,
+                  (struct user_memory){.data = (void *)data, .local_shape = &local_shape});
+}
+
+mten_tensor *mten_wrap(mten_mesh *mesh, mten_dtype dtype, mten_shape shape, mten_placements placements,
+                       void *data, mten_shape local_shape, const int64_t *strides) {
+    return import("wrap", wrap_memory, mesh, dtype, &shape, &placements,
+                  (struct user_memory){.data = data, .local_shape = &local_shape, .strides = strides});
+}

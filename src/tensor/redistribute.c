@@ -1,0 +1,132 @@
+/* The public calls of redistribution, blocking and in two halves. */
+#include "graph/transit.h"
+#include "tensor/call.h"
+#include "tensor/handle.h"
+
+#include <stdlib.h>
+
+struct mten_request {
+    mten_context *context;
+    mten_request *next;
+    struct recipe *recipe;
+    struct transit transit;
+};
+
+static const char NAME[] = "redistribute";
+
+/* Whether the call can go on; if not, the context knows why. */
+static bool accepts(mten_tensor *tensor, mten_mesh *mesh) {
+    if (!tensor || !mesh) {
+        context_pass_failure(tensor ? tensor->context : mesh ? mesh->context : NULL, NAME);
+        return false;
+    }
+    mten_context *context = tensor->context;
+    if (mesh->context == context) return true;
+    context_report(context, NAME, FAIL_ARGUMENT(&context->error, "the mesh belongs to another context"));
+    return false;
+}
+
+mten_tensor *mten_redistribute(mten_tensor *tensor, mten_mesh *mesh, mten_placements placements) {
+    if (!accepts(tensor, mesh)) return NULL;
+    return call_unary(&op_redistribute, tensor,
+                      &(struct attributes){.mesh = mesh->mesh, .placements = placements});
+}
+
+mten_status value_redistribute(mten_context *context, const char *name, struct value *value,
+                               const struct mesh *mesh, const mten_placements *placements,
+                               struct value **moved) {
+    struct attributes attributes = {.mesh = mesh, .placements = *placements};
+    struct op_call call = {&op_redistribute, false, 1, &(struct operand){.spec = value->spec}, &attributes};
+    struct recipe *recipe;
+    TRY(engine_prepare(&context->engine, &call, &recipe, &context->error));
+    return engine_run(&context->engine, &(struct run){name, &call, recipe, &value, NULL}, moved,
+                      &context->error);
+}
+
+/* The recipe is one move, or none if the layouts are equal. */
+static mten_status start(mten_request *request, const struct value *value) {
+    struct engine *engine = &request->context->engine;
+    struct error *error = &request->context->error;
+    const struct backend *backend = engine_backend(engine, value->spec);
+    struct shadow snapshot = {0};
+    if (value->exposed)
+        TRY(shadow_clone(backend, &value->shadow, &snapshot, error));
+    else
+        snapshot = shadow_share(&value->shadow);
+    if (request->recipe->action_count == 0) {
+        request->transit = (struct transit){.carrier = backend, .destination = backend, .arrived = snapshot};
+        return MTEN_OK;
+    }
+    mten_status status = transit_begin(engine, NAME, request->recipe, request->recipe->actions, &snapshot,
+                                       &request->transit, error);
+    shadow_release(&snapshot);
+    return status;
+}
+
+static mten_status begin(mten_tensor *tensor, const struct attributes *attributes, mten_request **made) {
+    mten_context *context = tensor->context;
+    struct op_call call = {&op_redistribute, false, 1, &(struct operand){.spec = tensor_spec(tensor)},
+                           attributes};
+    struct recipe *recipe;
+    TRY(engine_prepare(&context->engine, &call, &recipe, &context->error));
+    mten_request *request = malloc(sizeof *request);
+    if (!request) return FAIL_MEMORY(&context->error);
+    *request = (mten_request){.context = context, .recipe = recipe};
+    mten_status status = start(request, tensor->value);
+    if (status != MTEN_OK) {
+        free(request);
+        return status;
+    }
+    recipe->references++;
+    mten_request **end = &context->requests;
+    while (*end)
+        end = &(*end)->next;
+    *made = *end = request;
+    return MTEN_OK;
+}
+
+mten_request *mten_redistribute_begin(mten_tensor *tensor, mten_mesh *mesh, mten_placements placements) {
+    if (!accepts(tensor, mesh) || context_enter(tensor->context) != MTEN_OK) return NULL;
+    mten_request *request = NULL;
+    struct attributes attributes = {.mesh = mesh->mesh, .placements = placements};
+    context_leave(tensor->context, "redistribute_begin", begin(tensor, &attributes, &request));
+    return request;
+}
+
+static void forget(mten_context *context, mten_request *request) {
+    mten_request **link = &context->requests;
+    while (*link != request)
+        link = &(*link)->next;
+    *link = request->next;
+    recipe_release(request->recipe);
+    free(request);
+}
+
+static mten_status finish(mten_request *request, mten_tensor **tensor) {
+    mten_context *context = request->context;
+    const struct recipe *recipe = request->recipe;
+    struct shadow shadow;
+    struct value *value;
+    TRY(transit_wait(&request->transit, &shadow, &context->error));
+    TRY(value_create(recipe->slots[recipe->results[0]].spec, &shadow, &value, &context->error));
+    return handle_create(context, value, tensor);
+}
+
+mten_tensor *mten_redistribute_wait(mten_request *request) {
+    if (!request) return NULL;
+    mten_context *context = request->context;
+    mten_tensor *tensor = NULL;
+    if (context_enter(context) == MTEN_OK)
+        context_leave(context, "redistribute_wait", finish(request, &tensor));
+    else if (context->poison.status)
+        transit_abandon(&request->transit);
+    else
+        return NULL; /* called from a callback; the request is still in flight */
+    forget(context, request);
+    return tensor;
+}
+
+void requests_free(mten_context *context) {
+    while (context->requests)
+        mten_redistribute_wait(context->requests);
+}

@@ -1,0 +1,187 @@
+/* Making and destroying a context. Every step of the start is agreed, so all ranks get a context or none
+ * does. */
+#include "tensor/handle.h"
+
+#include <meshten/mpi.h>
+
+#include <stdlib.h>
+
+static _Thread_local struct error creation_error;
+
+const char *mten_last_error(const mten_context *context) {
+    return context ? context->error.message : creation_error.message;
+}
+
+mten_status mten_last_status(const mten_context *context) {
+    return context ? context->error.status : creation_error.status;
+}
+
+static mten_status read_settings(mten_context *context, const mten_context_options *given,
+                                 mten_context_options *options) {
+    struct settings *settings = &context->settings;
+    struct error *error = &context->error;
+    TRY(options_copy(options, sizeof *options, given, error));
+    TRY(settings_read_environment(settings, error));
+    if ((unsigned)options->device > MTEN_DEVICE_CUDA)
+        return FAIL_ARGUMENT(error, "%d is not a device", (int)options->device);
+    if (!(options->timeout_seconds >= 0)) return FAIL_ARGUMENT(error, "the time-out must not be negative");
+    if (options->has_gpu && options->gpu < 0)
+        return FAIL_ARGUMENT(error, "%d is not a GPU's number", options->gpu);
+    bool uses_cuda = options->has_gpu || options->cuda_stream || options->adopt_stream || options->nccl_comm;
+    if (uses_cuda && options->device == MTEN_DEVICE_CPU)
+        return FAIL_ARGUMENT(error, "a CPU context takes no GPU, stream or NCCL communicator");
+    if (options->device || uses_cuda) settings->device = uses_cuda ? MTEN_DEVICE_CUDA : options->device;
+    if (options->timeout_seconds > 0) settings->timeout = options->timeout_seconds;
+    return MTEN_OK;
+}
+
+/* Collective. Whether every rank has the same value. */
+static mten_status compare(mten_context *context, int64_t mine, bool *same) {
+    int size = comm_world(context->comm)->size;
+    int64_t *all = malloc((size_t)size * sizeof *all);
+    if (!all) return FAIL_MEMORY(&context->error);
+    mten_status status = comm_all_gather(context->comm, &mine, all, sizeof mine, &context->error);
+    *same = true;
+    for (int rank = 0; rank < size && status == MTEN_OK; rank++)
+        *same &= all[rank] == mine;
+    free(all);
+    return status;
+}
+
+static mten_status compare_settings(mten_context *context, const struct settings *settings) {
+    const struct {
+        const char *name;
+        int64_t value;
+    } shared[] = {{"the device", settings->device},
+                  {"MTEN_TRANSPORT", settings->transport},
+                  {"MTEN_MESSAGE_BYTES", settings->message_bytes},
+                  {"MTEN_STAGING_BYTES", settings->staging_bytes}};
+    for (size_t i = 0; i < sizeof shared / sizeof *shared; i++) {
+        bool same;
+        TRY(compare(context, shared[i].value, &same));
+        if (!same) return FAIL_ARGUMENT(&context->error, "%s must be set alike on all ranks", shared[i].name);
+    }
+    return MTEN_OK;
+}
+
+/* Leaves the CUDA device NULL if the context is to run on the CPU. */
+static mten_status choose_device(mten_context *context, const mten_context_options *options) {
+    if (context->settings.device == MTEN_DEVICE_CPU) return MTEN_OK;
+    struct cuda_device_options choice = {.ordinal = options->has_gpu ? options->gpu : -1,
+                                         .local_rank = comm_local_rank(context->comm),
+                                         .has_stream = options->cuda_stream || options->adopt_stream,
+                                         .stream = options->cuda_stream};
+    struct device *device = NULL;
+    mten_status status = cuda_device_create(&choice, &context->settings, &device, &context->error);
+    if (status == MTEN_OK) context->engine.cuda.device = device;
+    status = comm_agree(context->comm, status, &context->error);
+    if (status != MTEN_ERROR_UNAVAILABLE || context->settings.device == MTEN_DEVICE_CUDA) return status;
+    if (context->engine.cuda.device) device->ops->destroy(device, false);
+    context->engine.cuda.device = NULL;
+    return MTEN_OK;
+}
+
+static void complete_backend(mten_context *context, struct backend *backend, enum space space) {
+    backend->space = space;
+    backend->memory = context->memory;
+    backend->comm = context->comm;
+    backend->settings = &context->settings;
+}
+
+static mten_status make_backends(mten_context *context) {
+    struct backend *cpu = &context->engine.cpu, *cuda = &context->engine.cuda;
+    struct error *error = &context->error;
+    TRY(cpu_device_create(&cpu->device, error));
+    TRY(cpu_kernels_create(cpu->device, comm_local_size(context->comm), &context->counters, &cpu->kernels,
+                           error));
+    if (cuda->device)
+        TRY(cuda_kernels_create(cuda->device, &context->settings, &context->counters, &cuda->kernels, error));
+    TRY(memory_create(cpu->device, cuda->device, &context->settings, &context->counters, &context->memory,
+                      error));
+    complete_backend(context, cpu, SPACE_HOST);
+    if (cuda->device) complete_backend(context, cuda, SPACE_DEVICE);
+    context->device = cuda->device ? MTEN_DEVICE_CUDA : MTEN_DEVICE_CPU;
+    return MTEN_OK;
+}
+
+static mten_status start_backends(mten_context *context, const mten_context_options *options) {
+    struct device *cuda = context->engine.cuda.device;
+    struct error *error = &context->error;
+    mten_status entered = cuda ? cuda->ops->enter(cuda, error) : MTEN_OK;
+    mten_status status =
+        comm_agree(context->comm, entered == MTEN_OK ? make_backends(context) : entered, error);
+    if (status == MTEN_OK && cuda)
+        status = comm_attach_device(context->comm, cuda, options->nccl_comm, error);
+    if (cuda && entered == MTEN_OK) cuda->ops->leave(cuda);
+    return status;
+}
+
+static mten_status start(mten_context *context, const void *mpi_comm, const mten_context_options *given) {
+    mten_context_options options = {0};
+    context->settings = settings_default();
+    mten_status status = read_settings(context, given, &options);
+    struct settings settings = context->settings;
+    context->settings.message_bytes = settings_default().message_bytes; /* until the ranks have compared it */
+    struct comm *comm;
+    TRY(comm_create(mpi_comm, &context->settings, &comm, &context->error));
+    context->comm = comm;
+    context->rank = comm_rank(comm);
+    engine_init(&context->engine, context->rank, comm_world(comm)->size);
+    TRY(comm_agree(comm, status, &context->error));
+    TRY(compare_settings(context, &settings));
+    context->settings = settings;
+    TRY(choose_device(context, &options));
+    return start_backends(context, &options);
+}
+
+static mten_context *create(const void *mpi_comm, const mten_context_options *options) {
+    mten_context *context = calloc(1, sizeof *context);
+    if (!context) {
+        (void)FAIL_MEMORY(&creation_error);
+        return NULL;
+    }
+    if (start(context, mpi_comm, options) == MTEN_OK) {
+        context->error = (struct error){0};
+        return context;
+    }
+    creation_error = context->error;
+    error_prefix(&creation_error, "cannot create a context");
+    if (status_poisons(creation_error.status) && context->comm) context_poison(context);
+    mten_context_destroy(context);
+    return NULL;
+}
+
+mten_context *mten_context_create(const mten_context_options *options) {
+    return create(NULL, options);
+}
+
+mten_context *mten_context_create_mpi(MPI_Comm comm, const mten_context_options *options) {
+    return create(&comm, options);
+}
+
+static void free_backends(mten_context *context, bool abandon) {
+    struct backend *backends[] = {&context->engine.cpu, &context->engine.cuda};
+    for (int i = 0; i < 2; i++)
+        if (backends[i]->kernels) backends[i]->kernels->ops->destroy(backends[i]->kernels, abandon);
+    if (context->memory) memory_destroy(context->memory, abandon);
+    if (context->comm) comm_destroy(context->comm);
+}
+
+void mten_context_destroy(mten_context *context) {
+    if (!context || context->busy) return;
+    struct device *cpu = context->engine.cpu.device, *cuda = context->engine.cuda.device;
+    bool entered = cuda && cuda->ops->enter(cuda, &context->error) == MTEN_OK;
+    requests_free(context);
+    if (context->memory && !context->poison.status)
+        context_report(context, "destroy", memory_sync(context->memory, &context->error));
+    bool abandon = context->poison.status != MTEN_OK;
+    handles_free(context);
+    engine_free(&context->engine);
+    meshes_free(context);
+    free_backends(context, abandon);
+    if (entered) cuda->ops->leave(cuda);
+    if (cuda) cuda->ops->destroy(cuda, abandon);
+    if (cpu) cpu->ops->destroy(cpu, abandon);
+    arena_free(&context->storage);
+    free(context);
+}
