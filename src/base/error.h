@@ -23,7 +23,7 @@ struct error {
 /* Records a failure and gives its status: `return FAIL(error, MTEN_ERROR_ARGUMENT, "dim %d ...", dim)`. A
  * message names the cause, in lower case with no full stop; the public call adds the op and the rank. This is
  * a macro so that static analysis sees which status comes back. */
-#define FAIL(error, status, ...) (error_set(error, status, __VA_ARGS__), (status))
+#define FAIL(error, status, ...) (error_set(error, status, __VA_ARGS__), (mten_status)(status))
 #define FAIL_ARGUMENT(error, ...) FAIL(error, MTEN_ERROR_ARGUMENT, __VA_ARGS__)
 #define FAIL_MEMORY(error) FAIL(error, MTEN_ERROR_MEMORY, "out of host memory")
 
