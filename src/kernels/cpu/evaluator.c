@@ -4,6 +4,9 @@
 #include "kernels/scalar_rules.h"
 #include "kernels/scalar_table.h"
 
+/* Smaller calls are likely to find their data in the cache. */
+enum { PREFETCHED_ELEMENTS = 1 << 19 };
+
 static unsigned find_steady_inputs(const struct tiling *tiling, int input_count) {
     unsigned steady = 0;
     for (int input = 0; input < input_count; input++) {
@@ -51,6 +54,58 @@ static void assign_rooms(struct evaluator *evaluator, const struct map *map) {
     }
 }
 
+/* Roughly the time that an instruction takes, if it is one that advances the lookahead. */
+static int effort_of(const struct evaluator *evaluator, int at) {
+    const struct map *map = evaluator->call->map;
+    enum map_op op = map->instructions[at].op;
+    if (op < MAP_RAND || evaluator->steps[at].steady || scalar_row_dtype(map, at) != MTEN_F32) return 0;
+    return op >= MAP_EXP ? 8 : 1;
+}
+
+static void add_stream(struct evaluator *evaluator, int view, const void *data, int64_t element_bytes) {
+    const struct tiling *tiling = evaluator->tiling;
+    int stream = evaluator->ahead.stream_count;
+    if (evaluator->effort == 0 || stream == LOOKAHEAD_STREAMS) return;
+    struct block block = tiling_block(tiling, view, data, element_bytes);
+    if (!block_is_dense(&block, tiling->rows, tiling->columns)) return;
+    evaluator->streams[stream].data = data;
+    evaluator->streams[stream].view = view;
+    evaluator->ahead.streams[evaluator->ahead.stream_count++].element_bytes = element_bytes;
+}
+
+static void plan_lookahead(struct evaluator *evaluator, const struct map *map) {
+    evaluator->effort = evaluator->ahead.stream_count = 0;
+    if (shape_elements(&evaluator->tiling->iteration.shape) < PREFETCHED_ELEMENTS) return;
+    for (int at = 0; at < map->count; at++)
+        evaluator->effort += effort_of(evaluator, at);
+    if (evaluator->effort == 1) evaluator->effort = 0; /* one cheap op keeps memory busy by itself */
+    for (int at = 0; at < map->count; at++) {
+        int input = map->instructions[at].argument[0];
+        if (map->instructions[at].op == MAP_LOAD && !evaluator->steps[at].steady)
+            add_stream(evaluator, input, evaluator->call->inputs[input].data, evaluator->steps[at].bytes);
+    }
+}
+
+/* The next tile is taken to follow this one in memory. */
+static void aim_lookahead(struct evaluator *evaluator) {
+    const struct tiling *tiling = evaluator->tiling;
+    struct lookahead *ahead = &evaluator->ahead;
+    ahead->credit = LOOKAHEAD_PRICE - 1;
+    for (int stream = 0; stream < ahead->stream_count; stream++) {
+        int64_t offset = tiling->offset[evaluator->streams[stream].view] + tiling->rows * tiling->columns;
+        ahead->streams[stream].next =
+            (const char *)evaluator->streams[stream].data + offset * ahead->streams[stream].element_bytes;
+    }
+}
+
+/* Gives an instruction its share of the fetches. */
+static struct lookahead *lookahead_for(struct evaluator *evaluator, int at) {
+    if (evaluator->ahead.stream_count == 0) return NULL;
+    evaluator->ahead.income =
+        LOOKAHEAD_CHUNK / LOOKAHEAD_FETCH * LOOKAHEAD_PRICE * effort_of(evaluator, at) / evaluator->effort;
+    return &evaluator->ahead;
+}
+
 void evaluator_begin(struct evaluator *evaluator, struct cpu_kernels *cpu, const struct map_call *call,
                      const struct tiling *tiling) {
     evaluator->cpu = cpu;
@@ -62,6 +117,7 @@ void evaluator_begin(struct evaluator *evaluator, struct cpu_kernels *cpu, const
         evaluator->last_offset[input] = 0;
     trace_dependencies(evaluator, call->map);
     assign_rooms(evaluator, call->map);
+    plan_lookahead(evaluator, call->map);
 }
 
 /* Whether the memory of an output is also an input that is still needed after instruction `at`. */
@@ -82,6 +138,8 @@ void evaluator_write_through(struct evaluator *evaluator) {
         int at = call->map->outputs[output];
         if (!evaluator->steps[at].steady && !is_read_later(evaluator, call->outputs[output].data, at))
             evaluator->steps[at].output = (int8_t)output;
+        add_stream(evaluator, call->map->input_count + output, call->outputs[output].data,
+                   evaluator->steps[at].bytes);
     }
 }
 
@@ -111,7 +169,7 @@ static void write_indices(const struct evaluator *evaluator, int input, int64_t 
 }
 
 /* Gives where the value is: at `to`, or for a dense load, in the input itself. */
-static const char *compute(const struct evaluator *evaluator, int at, char *to) {
+static const char *compute(struct evaluator *evaluator, int at, char *to) {
     const struct map_call *call = evaluator->call;
     const struct map_instruction *instruction = &call->map->instructions[at];
     const struct evaluator_step *steps = evaluator->steps;
@@ -143,7 +201,8 @@ static const char *compute(const struct evaluator *evaluator, int at, char *to) 
         break;
     default:
         simd->apply(SCALAR_KEY(instruction->op, scalar_row_dtype(call->map, at)), count, to,
-                    steps[argument[0]].value, steps[argument[map_op_arity(instruction->op) - 1]].value);
+                    steps[argument[0]].value, steps[argument[map_op_arity(instruction->op) - 1]].value,
+                    lookahead_for(evaluator, at));
     }
     return to;
 }
@@ -151,6 +210,7 @@ static const char *compute(const struct evaluator *evaluator, int at, char *to) 
 void evaluator_run(struct evaluator *evaluator) {
     int64_t rows = evaluator->tiling->rows, columns = evaluator->tiling->columns;
     unsigned changed = find_changed_inputs(evaluator);
+    aim_lookahead(evaluator);
     for (int at = 0, count = evaluator->call->map->count; at < count; at++) {
         struct evaluator_step *step = &evaluator->steps[at];
         if (step->steady && !(step->inputs & changed) && step->valid >= rows * columns) continue;

@@ -23,6 +23,12 @@ struct evaluator {
     unsigned steady_inputs;
     int64_t last_offset[MAP_MAX_INPUTS]; /* of the steady inputs, at the tile before */
     int64_t last_pitch;
+    int effort; /* of the instructions that advance the lookahead; 0 if there is no prefetching */
+    struct lookahead ahead;
+    struct {
+        const void *data;
+        int view;
+    } streams[LOOKAHEAD_STREAMS];
     struct evaluator_step steps[MAP_MAX_INSTRUCTIONS];
 };
 

@@ -20,19 +20,32 @@
 // NOLINTBEGIN(bugprone-macro-parentheses,bugprone-branch-clone,bugprone-signed-char-misuse): types as
 // arguments
 
-#define ELEMENTWISE_CASE(op, dtype, result, argument, expression)                                            \
+#define ELEMENTWISE(start, length, result, argument, expression)                                             \
+    INDEPENDENT                                                                                              \
+    for (int64_t i = 0; i < (length); i++) {                                                                 \
+        argument a = ((const argument *)first + (start))[i], b = ((const argument *)second + (start))[i];    \
+        (void)b;                                                                                             \
+        ((result *)to + (start))[i] = (result)(expression);                                                  \
+    }
+
+/* Only f32 gets the chunked loop that prefetches: each copy of a loop adds to the compile time. */
+#define APPLY_CASE(op, dtype, result, argument, expression)                                                  \
     case SCALAR_KEY(op, dtype):                                                                              \
-        INDEPENDENT                                                                                          \
-        for (int64_t i = 0; i < count; i++) {                                                                \
-            argument a = ((const argument *)first)[i], b = ((const argument *)second)[i];                    \
-            (void)b;                                                                                         \
-            ((result *)to)[i] = (result)(expression);                                                        \
+        for (; (dtype) == MTEN_F32 && done + LOOKAHEAD_CHUNK <= count; done += LOOKAHEAD_CHUNK) {            \
+            if (ahead) lookahead_advance(ahead);                                                             \
+            ELEMENTWISE(done, LOOKAHEAD_CHUNK, result, argument, expression)                                 \
         }                                                                                                    \
+        ELEMENTWISE(done, count - done, result, argument, expression)                                        \
         break;
 
-static void loop_apply(int key, int64_t count, void *to, const void *first, const void *second) {
+#define CAST_CASE(to_dtype, from_dtype, result, argument, expression)                                        \
+    case SCALAR_KEY(to_dtype, from_dtype): ELEMENTWISE(0, count, result, argument, expression) break;
+
+static void loop_apply(int key, int64_t count, void *to, const void *first, const void *second,
+                       struct lookahead *ahead) {
+    int64_t done = 0;
     switch (key) {
-        SCALAR_OPS(ELEMENTWISE_CASE)
+        SCALAR_OPS(APPLY_CASE)
     default: break;
     }
 }
@@ -40,7 +53,7 @@ static void loop_apply(int key, int64_t count, void *to, const void *first, cons
 static void loop_cast(int key, int64_t count, void *to, const void *first) {
     const void *second = first;
     switch (key) {
-        SCALAR_CASTS(ELEMENTWISE_CASE)
+        SCALAR_CASTS(CAST_CASE)
     default: break;
     }
 }
@@ -58,6 +71,14 @@ enum { FOLD_LANES = 32 };
     _Pragma("GCC unroll 4") for (int lane = 0; lane < (count); lane++)                                       \
         FOLD_INTO(type, (lanes)[lane], (terms)[lane], expression)
 
+/* Halves the lanes to `count`, and takes that many more terms if they are left. */
+#define FOLD_DOWN_TO(type, count, expression)                                                                \
+    FOLD_LANES_INTO(type, lanes, lanes + (count), count, expression)                                         \
+    if (done + (count) <= length) {                                                                          \
+        FOLD_LANES_INTO(type, lanes, terms + done, count, expression)                                        \
+        done += (count);                                                                                     \
+    }
+
 #define FOLD_CASE(op, dtype, type, argument, expression)                                                     \
     case SCALAR_KEY(op, dtype):                                                                              \
         for (int64_t run = 0; run < count; run++) {                                                          \
@@ -69,8 +90,8 @@ enum { FOLD_LANES = 32 };
                 memcpy(lanes, terms, sizeof lanes);                                                          \
                 for (done = FOLD_LANES; done + FOLD_LANES <= length; done += FOLD_LANES)                     \
                     FOLD_LANES_INTO(type, lanes, terms + done, FOLD_LANES, expression)                       \
-                FOLD_LANES_INTO(type, lanes, lanes + 16, 16, expression)                                     \
-                FOLD_LANES_INTO(type, lanes, lanes + 8, 8, expression)                                       \
+                FOLD_DOWN_TO(type, 16, expression)                                                           \
+                FOLD_DOWN_TO(type, 8, expression)                                                            \
                 FOLD_LANES_INTO(type, lanes, lanes + 4, 4, expression)                                       \
                 FOLD_LANES_INTO(type, lanes, lanes + 2, 2, expression)                                       \
                 total = lanes[0];                                                                            \

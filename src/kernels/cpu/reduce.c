@@ -21,7 +21,7 @@ static void add_to_level(struct cascade *cascade, int level, const char *vector)
     if (cascade->terms[level]++ == 0)
         memcpy(total, vector, (size_t)(cascade->results * cascade->element_bytes));
     else
-        cascade->cpu->simd->apply(cascade->key, cascade->results, total, total, vector);
+        cascade->cpu->simd->apply(cascade->key, cascade->results, total, total, vector, NULL);
 }
 
 static void carry(struct cascade *cascade, int level) {
@@ -52,7 +52,7 @@ static const char *fold_rows(const struct cascade *cascade, const char *tile, in
         int64_t pairs = rows / 2;
         rows -= pairs;
         cascade->cpu->simd->apply(cascade->key, pairs * cascade->results, halved, tile,
-                                  tile + rows * row_bytes);
+                                  tile + rows * row_bytes, NULL);
         if (rows > pairs && tile != halved)
             memcpy(halved + pairs * row_bytes, tile + pairs * row_bytes, (size_t)row_bytes);
         tile = halved;

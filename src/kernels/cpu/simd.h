@@ -3,13 +3,15 @@
 #ifndef KERNELS_CPU_SIMD_H
 #define KERNELS_CPU_SIMD_H
 
+#include "kernels/cpu/lookahead.h"
 #include "kernels/map.h"
 
 /* `to` may be the very same memory as an argument of its own width. */
 struct simd {
     const char *name;
-    /* `key` is the SCALAR_KEY of a row of SCALAR_OPS. A unary op needs a valid `b` too. */
-    void (*apply)(int key, int64_t count, void *to, const void *a, const void *b);
+    /* `key` is the SCALAR_KEY of a row of SCALAR_OPS. A unary op needs a valid `b` too. Ops on f32 advance
+     * `ahead`, unless it is NULL. */
+    void (*apply)(int key, int64_t count, void *to, const void *a, const void *b, struct lookahead *ahead);
     /* Of a row of SCALAR_CASTS. */
     void (*cast)(int key, int64_t count, void *to, const void *from);
     /* Of a row of SCALAR_FOLDS. Folds each of `count` runs, of `length` > 0, to one element. */

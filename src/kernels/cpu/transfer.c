@@ -75,7 +75,7 @@ static void combine_tile(const struct combiner *combiner, int64_t start, int64_t
             divides ? combiner->divisors : read_term(combiner, step, start, count, cpu->term.bytes);
         char *next = step == steps && call->dtype == combiner->total_dtype ? to : cpu->totals[0].bytes;
         cpu->simd->apply(SCALAR_KEY(divides ? MAP_DIV : combiner->op, combiner->total_dtype), count, next,
-                         total, operand);
+                         total, operand, NULL);
         total = next;
     }
     simd_convert(cpu->simd, count, call->dtype, to, combiner->total_dtype, total, cpu->spare.bytes);
