@@ -21,6 +21,7 @@ function(list_results output header pattern)
   file(CONFIGURE OUTPUT ${output}.inc CONTENT "${names}")
 endfunction()
 list_results(driver_results cuda.h "CUDA_SUCCESS|CUDA_ERROR_[A-Z_0-9]+")
+list_results(cublas_results cublas_api.h "CUBLAS_STATUS_[A-Z_]+")
 list_results(nvrtc_results nvrtc.h "NVRTC_SUCCESS|NVRTC_ERROR_[A-Z_0-9]+")
 
 file(READ nvrtc/shim.cuh shim)
@@ -66,3 +67,6 @@ add_stand_in(nvrtc ${CUDAToolkit_VERSION_MAJOR} nvrtc/api.cpp nvrtc/compile.cpp 
 target_compile_definitions(
   cuda_double_nvrtc PRIVATE REAL_NVRTC="${CUDA_nvrtc_LIBRARY}" HOST_COMPILER="${CUDA_DOUBLE_COMPILER}"
                             DEFAULT_CACHE="${PROJECT_BINARY_DIR}/cuda-double-cache")
+add_stand_in(cublasLt ${CUDAToolkit_VERSION_MAJOR} cublaslt/descriptors.cpp cublaslt/matmul.cpp)
+target_link_libraries(cuda_double_cublaslt PRIVATE PkgConfig::CBLAS)
+add_stand_in(nccl 2 nccl/calls.cpp nccl/comm.cpp nccl/exchange.cpp nccl/reduce.cpp nccl/wire.cpp)
