@@ -70,3 +70,5 @@ target_compile_definitions(
 add_stand_in(cublasLt ${CUDAToolkit_VERSION_MAJOR} cublaslt/descriptors.cpp cublaslt/matmul.cpp)
 target_link_libraries(cuda_double_cublaslt PRIVATE PkgConfig::CBLAS)
 add_stand_in(nccl 2 nccl/calls.cpp nccl/comm.cpp nccl/exchange.cpp nccl/reduce.cpp nccl/wire.cpp)
+
+add_subdirectory(guards)

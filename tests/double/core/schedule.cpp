@@ -60,12 +60,11 @@ Range common(const std::vector<Range> &a, const std::vector<Range> &b) {
     return {0, 0};
 }
 
-void check_pair(const Op &a, bool a_writes, const Op &b, bool b_writes) {
-    const Range range = common(a_writes ? a.writes : a.reads, b_writes ? b.writes : b.reads);
+void check_pair(const Op &writer, const Op &other, bool writes) {
+    const Range range = common(writer.writes, writes ? other.writes : other.reads);
     if (range.begin == range.end) return;
-    fault("race on " + describe_range(range) + ": nothing orders\n  " +
-          (a_writes ? "the write by " : "the read by ") + a.describe() + " and\n  " +
-          (b_writes ? "the write by " : "the read by ") + b.describe());
+    fault("race on " + describe_range(range) + ": nothing orders\n  the write by " + writer.describe() +
+          (writes ? " and\n  the write by " : " and\n  the read by ") + other.describe());
 }
 
 void check_races(const Op &op) {
@@ -73,9 +72,9 @@ void check_races(const Op &op) {
         if (id == op.stream) continue;
         for (auto other = stream->history.rbegin(); other != stream->history.rend(); ++other) {
             if (other->seen_at < op.queued_at || covers(op.clock, id, other->number)) break;
-            check_pair(*other, true, op, true);
-            check_pair(*other, true, op, false);
-            check_pair(*other, false, op, true);
+            check_pair(*other, op, true);
+            check_pair(*other, op, false);
+            check_pair(op, *other, false);
         }
     }
 }
