@@ -31,7 +31,15 @@ struct counters {
     int64_t compiles;     /* kernels compiled, not counting those found on disk */
     int64_t device_bytes; /* held on the context's device now, cached blocks included */
     int64_t device_bytes_peak;
+    int64_t
+        host_bytes; /* held by the host tier now: all pinned memory with CUDA, evicted blocks on the CPU */
+    int64_t host_bytes_peak;
     int64_t evictions;
+    /* From the device to the host tier or the file, and back. The CPU hands blocks over, which counts too. */
+    int64_t offloaded_bytes, reloaded_bytes;
+    int64_t file_written_bytes, file_read_bytes;
+    /* Page-ins that were started before the call that needed them, and by that call. */
+    int64_t prefetches, demand_stalls;
 };
 
 #endif

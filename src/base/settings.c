@@ -76,6 +76,9 @@ static const struct setting table[] = {
     {"MTEN_TF32", FIELD(tf32), read_choice, "0|1", 0, 0},
     {"MTEN_TIMEOUT", FIELD(timeout), read_seconds, "seconds, more than 0", 0, 0},
     {"MTEN_KERNEL_CACHE", FIELD(kernel_cache), read_path, "a path shorter than 1024 bytes", 0, 0},
+    {"MTEN_BUDGET", FIELD(budget_bytes), read_count, "bytes, such as 512M; 0 for no limit", 0, INT64_MAX},
+    {"MTEN_HOST_BYTES", FIELD(host_bytes), read_count, "bytes, such as 8G; 0 for no limit", 0, INT64_MAX},
+    {"MTEN_SPILL_DIR", FIELD(spill_dir), read_path, "a path shorter than 1024 bytes", 0, 0},
 };
 
 struct settings settings_default(void) {

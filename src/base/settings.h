@@ -18,6 +18,9 @@ struct settings {
     int64_t tf32;                          /* whether f32 products on CUDA may use TF32 */
     double timeout;                        /* seconds that a wait may last */
     char kernel_cache[SETTING_PATH_BYTES]; /* "" for the user's cache folder, "off" for none */
+    int64_t budget_bytes;                  /* the most that the context's device holds; 0 for no limit */
+    int64_t host_bytes;                    /* the most that the host tier holds; 0 for no limit */
+    char spill_dir[SETTING_PATH_BYTES];    /* where buffers go past that; "" for nowhere */
 };
 
 struct settings settings_default(void);

@@ -3,18 +3,46 @@
 
 #include <stdlib.h>
 
+static void init_pools(struct memory *memory, struct device *cpu) {
+    struct counters *counters = memory->counters;
+    struct device *cuda = memory->cuda;
+    struct pool_rules rules[SPACE_COUNT] = {[SPACE_HOST] = {.device = cpu, .space = SPACE_HOST},
+                                            [SPACE_PINNED] = {.device = cuda ? cuda : cpu,
+                                                              .space = cuda ? SPACE_PINNED : SPACE_HOST,
+                                                              .fit = cuda ? POOL_CARVED : POOL_EXACT,
+                                                              .limit_bytes = memory->settings->host_bytes,
+                                                              .held_gauge = &counters->host_bytes,
+                                                              .peak_gauge = &counters->host_bytes_peak},
+                                            [SPACE_DEVICE] = {.device = cuda, .space = SPACE_DEVICE}};
+    struct pool_rules *device = &rules[memory->space];
+    device->fit = memory->budget_bytes > 0 ? POOL_EXACT : POOL_CLASSES;
+    device->limit_bytes = memory->budget_bytes;
+    device->held_gauge = &counters->device_bytes;
+    device->peak_gauge = &counters->device_bytes_peak;
+    for (int space = 0; space < SPACE_COUNT; space++)
+        pool_init(&memory->pools[space], &rules[space]);
+}
+
 mten_status memory_create(struct device *cpu, struct device *cuda, const struct settings *settings,
                           struct counters *counters, struct memory **memory, struct error *error) {
     struct memory *made = calloc(1, sizeof *made);
     if (!made) return FAIL_MEMORY(error);
     made->cuda = cuda;
+    made->space = cuda ? SPACE_DEVICE : SPACE_HOST;
     made->settings = settings;
     made->counters = counters;
-    pool_init(&made->pools[SPACE_HOST], cpu, SPACE_HOST, cuda ? NULL : counters);
-    pool_init(&made->pools[SPACE_PINNED], cuda, SPACE_PINNED, NULL);
-    pool_init(&made->pools[SPACE_DEVICE], cuda, SPACE_DEVICE, counters);
-    *memory = made;
-    return MTEN_OK;
+    made->budget_bytes = clamp_i64(settings->budget_bytes, 0, POOL_MAX_BYTES);
+    made->pressed_at = made->read_ahead_due = NO_TIME;
+    init_pools(made, cpu);
+    planner_init(&made->planner);
+    mten_status status = spill_open(&made->spill, settings->spill_dir, counters, error);
+    if (status == MTEN_OK && made->budget_bytes > 0 && !trace_init(&made->trace, &made->planner))
+        status = FAIL_MEMORY(error);
+    if (status == MTEN_OK)
+        *memory = made;
+    else
+        memory_destroy(made, true);
+    return status;
 }
 
 void memory_destroy(struct memory *memory, bool abandon) {
@@ -25,6 +53,9 @@ void memory_destroy(struct memory *memory, bool abandon) {
     for (int space = 0; space < SPACE_COUNT; space++)
         pool_destroy(&memory->pools[space], !entered);
     if (entered) memory_leave(memory, MTEN_OK);
+    spill_close(&memory->spill);
+    trace_destroy(&memory->trace);
+    planner_destroy(&memory->planner);
     free(memory);
 }
 
@@ -40,7 +71,7 @@ mten_status memory_sync(struct memory *memory, struct error *error) {
 
 mten_status memory_trim(struct memory *memory, struct error *error) {
     TRY(memory_enter(memory, error));
-    mten_status status = MTEN_OK;
+    mten_status status = spill_trim(&memory->spill, error);
     for (int space = 0; space < SPACE_COUNT && status == MTEN_OK; space++)
         status = pool_trim(&memory->pools[space], 0, error);
     return memory_leave(memory, status);

@@ -1,0 +1,124 @@
+/* Paging on request, and plans that state the future. */
+#include "offload/pager.h"
+#include "offload/residency.h"
+
+static bool can_page(const struct buffer *buffer) {
+    return buffer->space == buffer->memory->space && !buffer->wrapped;
+}
+
+/* Does the action with the device entered and the buffer paged, if it can be. */
+static mten_status with_paging(struct buffer *buffer, mten_status (*action)(struct buffer *, struct error *),
+                               struct error *error) {
+    if (!can_page(buffer)) return MTEN_OK;
+    TRY(residency_begin(buffer, error));
+    TRY(memory_enter(buffer->memory, error));
+    return memory_leave(buffer->memory, action(buffer, error));
+}
+
+static mten_status offload(struct buffer *buffer, struct error *error) {
+    return buffer->block && !buffer->paged->item.held ? residency_evict(buffer, error) : MTEN_OK;
+}
+
+mten_status buffer_offload(struct buffer *buffer, struct error *error) {
+    return with_paging(buffer, offload, error);
+}
+
+/* Makes it the last of the buffers with no known future to be evicted. */
+static void touch(struct buffer *buffer) {
+    buffer->paged->item.touched = buffer->memory->planner.now;
+    buffer->paged->item.gap = 0;
+    residency_update(buffer);
+}
+
+static mten_status bring_early(struct buffer *buffer, struct error *error) {
+    if (buffer->block) return MTEN_OK;
+    return pager_bring(buffer, ACCESS_READ, STREAM_COPY, NO_TIME, &buffer->memory->counters->prefetches,
+                       error);
+}
+
+static mten_status prefetch(struct buffer *buffer, struct error *error) {
+    const struct memory *memory = buffer->memory;
+    bool fits = memory->budget_bytes == 0 ||
+                memory->planner.held_bytes + buffer->paged->item.bytes <= memory->budget_bytes;
+    if (fits && !buffer_is_resident(buffer)) TRY(bring_early(buffer, error));
+    touch(buffer);
+    return MTEN_OK;
+}
+
+mten_status buffer_prefetch(struct buffer *buffer, struct error *error) {
+    return buffer->paged ? with_paging(buffer, prefetch, error) : MTEN_OK;
+}
+
+static mten_status pin(struct buffer *buffer, struct error *error) {
+    int64_t earlier_bytes = buffer->memory->planner.held_bytes;
+    buffer->paged->pins++;
+    residency_update(buffer);
+    mten_status status = pager_check_fit(buffer->memory, earlier_bytes, error);
+    if (status == MTEN_OK) status = bring_early(buffer, error);
+    if (status != MTEN_OK) buffer_unpin(buffer);
+    return status;
+}
+
+mten_status buffer_pin(struct buffer *buffer, struct error *error) {
+    return with_paging(buffer, pin, error);
+}
+
+void buffer_unpin(struct buffer *buffer) {
+    if (!buffer->paged || buffer->paged->pins == 0) return;
+    buffer->paged->pins--;
+    residency_update(buffer);
+}
+
+bool buffer_is_resident(const struct buffer *buffer) {
+    return !buffer->paged || !planner_is_away(&buffer->paged->item);
+}
+
+static mten_status seed(struct buffer *buffer, const void *from, struct error *error) {
+    struct memory *memory = buffer->memory;
+    if (can_page(buffer) && buffer->bytes > 0 && (memory->cuda || memory->budget_bytes > 0)) {
+        TRY(residency_begin(buffer, error));
+        TRY(memory_enter(memory, error));
+        TRY(memory_leave(memory, residency_seed(buffer, from, error)));
+    }
+    return buffer_is_resident(buffer) ? buffer_write(buffer, 0, from, buffer->bytes, error) : MTEN_OK;
+}
+
+mten_status buffer_create_on_host(struct memory *memory, enum space space, const void *from, int64_t bytes,
+                                  struct buffer **buffer, struct error *error) {
+    TRY(buffer_create(memory, space, bytes, buffer, error));
+    mten_status status = seed(*buffer, from, error);
+    if (status == MTEN_OK) return MTEN_OK;
+    buffer_release(*buffer);
+    *buffer = NULL;
+    return status;
+}
+
+mten_status buffer_keep_host_copy(struct buffer *buffer, struct error *error) {
+    /* A buffer that is resolved or fixed may be in the middle of a write. */
+    if (!buffer->memory->cuda || !buffer->block || buffer->holds > 0) return MTEN_OK;
+    return with_paging(buffer, residency_clean, error);
+}
+
+bool memory_has_budget(const struct memory *memory) {
+    return memory->budget_bytes > 0;
+}
+
+void memory_plan_begin(struct memory *memory, int64_t steps) {
+    memory_plan_end(memory);
+    if (memory_has_budget(memory)) memory->steps = clamp_i64(steps, 0, DUE_PREDICTED / 2);
+}
+
+void memory_plan_step(struct memory *memory, int64_t step) {
+    memory->step = clamp_i64(step, 0, memory->steps);
+}
+
+void memory_plan_end(struct memory *memory) {
+    memory->step = memory->steps = 0;
+    planner_forget_stated(&memory->planner);
+}
+
+void buffer_expect(struct buffer *buffer, int64_t step) {
+    if (!buffer || !buffer->paged) return;
+    buffer->paged->item.stated = step >= 0 && step < buffer->memory->steps ? step : NO_TIME;
+    residency_update(buffer);
+}

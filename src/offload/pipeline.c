@@ -1,0 +1,89 @@
+/* Chunked copies with the CUDA device. While the stream works on one lane's pinned block, the host works on
+ * the other's. */
+#include "offload/pipeline.h"
+
+#include "offload/residency.h"
+
+#include <string.h>
+
+enum { CHUNK_BYTES = 4 << 20, LANES = 2 };
+
+struct lanes {
+    const struct pipeline *pipeline;
+    int64_t chunk_bytes;
+    struct block *blocks[LANES];
+};
+
+mten_status pipeline_copy(struct memory *memory, bool to_device, char *device, struct block *pinned,
+                          int64_t bytes, struct error *error) {
+    struct device *cuda = memory->cuda;
+    if (bytes == 0) return MTEN_OK;
+    TRY(cuda->ops->order(cuda, STREAM_COPY, &pinned->fence, error));
+    if (to_device)
+        TRY(cuda->ops->copy(cuda, STREAM_COPY, device, SPACE_DEVICE, pinned->address, SPACE_PINNED, bytes,
+                            error));
+    else
+        TRY(cuda->ops->copy(cuda, STREAM_COPY, pinned->address, SPACE_PINNED, device, SPACE_DEVICE, bytes,
+                            error));
+    pinned->fence = memory_mark(memory, STREAM_COPY);
+    return MTEN_OK;
+}
+
+/* The stream's half of the chunk that starts at `at`. */
+static mten_status device_half(const struct lanes *lanes, int64_t at, struct error *error) {
+    const struct pipeline *pipeline = lanes->pipeline;
+    return pipeline_copy(pipeline->memory, pipeline->to_device, pipeline->device + at,
+                         lanes->blocks[at / lanes->chunk_bytes % LANES],
+                         min_i64(lanes->chunk_bytes, pipeline->bytes - at), error);
+}
+
+static mten_status host_half(const struct lanes *lanes, int64_t at, struct error *error) {
+    const struct pipeline *pipeline = lanes->pipeline;
+    const struct block *lane = lanes->blocks[at / lanes->chunk_bytes % LANES];
+    int64_t bytes = min_i64(lanes->chunk_bytes, pipeline->bytes - at);
+    struct spill *spill = &pipeline->memory->spill;
+    TRY(memory_follow(pipeline->memory, STREAM_HOST, &lane->fence, error));
+    if (!pipeline->host)
+        return pipeline->to_device
+                   ? spill_read(spill, pipeline->file_offset + at, lane->address, bytes, error)
+                   : spill_write(spill, pipeline->file_offset + at, lane->address, bytes, error);
+    if (pipeline->to_device)
+        memcpy(lane->address, pipeline->host + at, (size_t)bytes);
+    else
+        memcpy(pipeline->host + at, lane->address, (size_t)bytes);
+    return MTEN_OK;
+}
+
+static mten_status run_chunks(const struct lanes *lanes, struct error *error) {
+    const struct pipeline *pipeline = lanes->pipeline;
+    if (!pipeline->to_device) TRY(device_half(lanes, 0, error));
+    for (int64_t at = 0; at < pipeline->bytes; at += lanes->chunk_bytes) {
+        int64_t next = at + lanes->chunk_bytes;
+        if (!pipeline->to_device && next < pipeline->bytes) TRY(device_half(lanes, next, error));
+        TRY(host_half(lanes, at, error));
+        if (pipeline->to_device) TRY(device_half(lanes, at, error));
+    }
+    return MTEN_OK;
+}
+
+/* The lanes take no more than a quarter of the cap on pinned memory, since they push other copies out. */
+static int64_t choose_chunk_bytes(const struct pipeline *pipeline) {
+    const struct memory *memory = pipeline->memory;
+    int64_t share_bytes = pool_round(memory->pools[SPACE_PINNED].rules.limit_bytes / 4 / LANES);
+    return min_i64(min_i64(CHUNK_BYTES, share_bytes),
+                   min_i64(memory->settings->staging_bytes, pipeline->bytes));
+}
+
+mten_status pipeline_run(const struct pipeline *pipeline, struct error *error) {
+    if (pipeline->bytes == 0) return MTEN_OK;
+    struct lanes lanes = {.pipeline = pipeline, .chunk_bytes = choose_chunk_bytes(pipeline)};
+    mten_status status = MTEN_OK;
+    for (int lane = 0; lane < LANES && lane * lanes.chunk_bytes < pipeline->bytes && status == MTEN_OK;
+         lane++)
+        status =
+            residency_take_host(pipeline->memory, lanes.chunk_bytes, STREAM_HOST, &lanes.blocks[lane], error);
+    if (status == MTEN_OK) status = run_chunks(&lanes, error);
+    for (int lane = 0; lane < LANES; lane++)
+        if (lanes.blocks[lane]) pool_give(&pipeline->memory->pools[SPACE_PINNED], lanes.blocks[lane]);
+    return status;
+}

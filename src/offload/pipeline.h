@@ -1,0 +1,25 @@
+/* Copies to and from the CUDA device, on the copy stream. The caller has entered the device and ordered that
+ * stream after the work on the device's end. Private to this folder. */
+#ifndef OFFLOAD_PIPELINE_H
+#define OFFLOAD_PIPELINE_H
+
+#include "offload/memory.h"
+
+/* Submits one copy with a pinned block, behind the block's fence, and moves that fence past it. */
+mten_status pipeline_copy(struct memory *memory, bool to_device, char *device, struct block *pinned,
+                          int64_t bytes, struct error *error);
+
+/* A copy with ordinary memory or the spill file, in chunks that pass through pinned memory. */
+struct pipeline {
+    struct memory *memory;
+    bool to_device;
+    char *device;
+    char *host; /* or NULL for the file */
+    int64_t file_offset;
+    int64_t bytes;
+};
+
+/* On return the host is done with its end. */
+mten_status pipeline_run(const struct pipeline *pipeline, struct error *error);
+
+#endif

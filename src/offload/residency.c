@@ -1,0 +1,243 @@
+/* The copies of a buffer, and the moves between them. */
+#include "offload/residency.h"
+
+#include "offload/pipeline.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static struct pool *host_tier(struct memory *memory) {
+    return &memory->pools[SPACE_PINNED];
+}
+
+void residency_update(struct buffer *buffer) {
+    struct paged *paged = buffer->paged;
+    paged->item.on_device = buffer->block && !paged->hollow;
+    paged->item.on_host = paged->host != NULL;
+    paged->item.held = buffer->holds > 0 || paged->pins > 0;
+    planner_update(&buffer->memory->planner, &paged->item);
+}
+
+mten_status residency_begin(struct buffer *buffer, struct error *error) {
+    if (buffer->paged) return MTEN_OK;
+    struct paged *paged = calloc(1, sizeof *paged);
+    if (!paged || !planner_add(&buffer->memory->planner, &paged->item, pool_round(buffer->bytes))) {
+        free(paged);
+        return FAIL_MEMORY(error);
+    }
+    paged->buffer = buffer;
+    buffer->paged = paged;
+    residency_update(buffer);
+    return MTEN_OK;
+}
+
+static void drop_host(struct buffer *buffer) {
+    if (buffer->paged->host) pool_give(host_tier(buffer->memory), buffer->paged->host);
+    buffer->paged->host = NULL;
+    residency_update(buffer);
+}
+
+void residency_dirty(struct buffer *buffer) {
+    struct paged *paged = buffer->paged;
+    if (paged->item.in_file) spill_give(&buffer->memory->spill, paged->file_offset, paged->item.bytes);
+    paged->item.in_file = paged->hollow = false;
+    drop_host(buffer);
+}
+
+void residency_end(struct buffer *buffer) {
+    residency_dirty(buffer);
+    if (memory_has_budget(buffer->memory)) trace_release(&buffer->memory->trace, &buffer->paged->item);
+    planner_remove(&buffer->memory->planner, &buffer->paged->item);
+    free(buffer->paged);
+    buffer->paged = NULL;
+}
+
+void residency_drop_block(struct buffer *buffer) {
+    pool_give(&buffer->memory->pools[buffer->space], buffer->block);
+    buffer_attach(buffer, NULL);
+    buffer->paged->hollow = false;
+    residency_update(buffer);
+}
+
+/* Between the CUDA device and the buffer's range of the file. */
+static mten_status pipe_file(struct buffer *buffer, bool to_device, struct error *error) {
+    struct memory *memory = buffer->memory;
+    TRY(memory_follow(memory, STREAM_COPY, &buffer->written, error));
+    struct pipeline pipeline = {.memory = memory,
+                                .to_device = to_device,
+                                .device = buffer->address,
+                                .file_offset = buffer->paged->file_offset,
+                                .bytes = buffer->bytes};
+    mten_status status = pipeline_run(&pipeline, error);
+    struct fence done = memory_mark(memory, STREAM_COPY);
+    fence_join(&buffer->block->fence, &done);
+    return status;
+}
+
+/* From host memory, or with NULL from the CUDA device. */
+static mten_status write_file(struct buffer *buffer, const void *from, struct error *error) {
+    struct paged *paged = buffer->paged;
+    struct spill *spill = &buffer->memory->spill;
+    paged->file_offset = spill_take(spill, paged->item.bytes);
+    mten_status status = from ? spill_write(spill, paged->file_offset, from, buffer->bytes, error)
+                              : pipe_file(buffer, false, error);
+    if (status != MTEN_OK) spill_give(spill, paged->file_offset, paged->item.bytes);
+    paged->item.in_file = status == MTEN_OK;
+    residency_update(buffer);
+    return status;
+}
+
+/* Pushes one copy that is due after `after` out of the host tier, if one can go. */
+static mten_status push_out(struct memory *memory, int64_t after, bool *pushed, struct error *error) {
+    struct planned *item = planner_host_victim(&memory->planner, after);
+    *pushed = item && (item->on_device || spill_is_open(&memory->spill));
+    if (!*pushed) return MTEN_OK;
+    struct paged *paged = paged_of(item);
+    if (!item->on_device && !item->in_file) {
+        TRY(memory_follow(memory, STREAM_HOST, &paged->host->fence, error));
+        TRY(write_file(paged->buffer, paged->host->address, error));
+    }
+    drop_host(paged->buffer);
+    return MTEN_OK;
+}
+
+/* `*block` is NULL if there is no room. The system's refusal is as good as the cap while something can go. */
+static mten_status try_take_host(struct memory *memory, int64_t bytes, enum stream stream, int64_t after,
+                                 struct block **block, struct error *error) {
+    *block = NULL;
+    for (bool pushed = pool_round(bytes) <= host_tier(memory)->rules.limit_bytes; pushed;) {
+        struct error refusal;
+        mten_status status = pool_take(host_tier(memory), bytes, stream, block, &refusal);
+        if (*block) return MTEN_OK;
+        pushed = false;
+        if (status == MTEN_OK || status == MTEN_ERROR_MEMORY) TRY(push_out(memory, after, &pushed, error));
+        if (status != MTEN_OK && !pushed) return FAIL(error, status, "%s", refusal.message);
+    }
+    return MTEN_OK;
+}
+
+static mten_status fail_on_cap(struct memory *memory, int64_t bytes, struct error *error) {
+    const struct pool *tier = host_tier(memory);
+    return FAIL(error, MTEN_ERROR_MEMORY,
+                "no room for %" PRId64 " more bytes of host memory: %" PRId64
+                " are in use, and the cap is %" PRId64 "; raise MTEN_HOST_BYTES%s",
+                bytes, tier->held_bytes - tier->cached_bytes, tier->rules.limit_bytes,
+                spill_is_open(&memory->spill) ? "" : ", or name a folder to spill to in MTEN_SPILL_DIR");
+}
+
+mten_status residency_take_host(struct memory *memory, int64_t bytes, enum stream stream,
+                                struct block **block, struct error *error) {
+    TRY(try_take_host(memory, bytes, stream, NO_TIME, block, error));
+    return *block ? MTEN_OK : fail_on_cap(memory, bytes, error);
+}
+
+/* Submits a copy between a CUDA buffer's block and its block of the host tier. */
+static mten_status copy_with_host(struct buffer *buffer, bool to_device, struct error *error) {
+    struct block *host = buffer->paged->host;
+    TRY(memory_follow(buffer->memory, STREAM_COPY, &buffer->written, error));
+    TRY(pipeline_copy(buffer->memory, to_device, buffer->address, host, buffer->bytes, error));
+    fence_join(&buffer->block->fence, &host->fence);
+    return MTEN_OK;
+}
+
+/* Leaves `host` NULL if the host tier has no room. */
+static mten_status copy_to_host(struct buffer *buffer, int64_t after, struct error *error) {
+    TRY(try_take_host(buffer->memory, buffer->bytes, STREAM_COPY, after, &buffer->paged->host, error));
+    if (!buffer->paged->host) return MTEN_OK;
+    mten_status status = copy_with_host(buffer, false, error);
+    if (status == MTEN_OK)
+        buffer->memory->counters->offloaded_bytes += buffer->bytes;
+    else
+        drop_host(buffer);
+    residency_update(buffer);
+    return status;
+}
+
+mten_status residency_clean(struct buffer *buffer, struct error *error) {
+    return buffer->paged->host || buffer->paged->item.in_file ? MTEN_OK
+                                                              : copy_to_host(buffer, INT64_MAX, error);
+}
+
+/* The CPU's way into the host tier. Leaves `host` NULL if that has no room. */
+static mten_status hand_to_host(struct buffer *buffer, int64_t after, struct error *error) {
+    struct memory *memory = buffer->memory;
+    struct pool *tier = host_tier(memory);
+    bool pushed = buffer->block->bytes <= tier->rules.limit_bytes;
+    while (pushed && pool_room_bytes(tier) < buffer->block->bytes)
+        TRY(push_out(memory, after, &pushed, error));
+    if (!pushed) return MTEN_OK;
+    TRY(pool_trim(tier, 0, error)); /* blocks arrive here, so cached ones would seldom be used */
+    TRY(pool_hand_over(&memory->pools[SPACE_HOST], tier, buffer->block, error));
+    memory->counters->offloaded_bytes += buffer->bytes;
+    buffer->paged->host = buffer->block;
+    buffer_attach(buffer, NULL);
+    residency_update(buffer);
+    return MTEN_OK;
+}
+
+mten_status residency_evict(struct buffer *buffer, struct error *error) {
+    struct memory *memory = buffer->memory;
+    struct paged *paged = buffer->paged;
+    int64_t due = planner_due(&paged->item);
+    if (!memory->cuda)
+        TRY(hand_to_host(buffer, due, error));
+    else if (!paged->host && !paged->item.in_file)
+        TRY(copy_to_host(buffer, due, error));
+    if (!paged->host && !paged->item.in_file) {
+        if (!spill_is_open(&memory->spill)) return fail_on_cap(memory, buffer->bytes, error);
+        TRY(write_file(buffer, memory->cuda ? NULL : buffer->address, error));
+        memory->counters->offloaded_bytes += buffer->bytes;
+    }
+    if (buffer->block) residency_drop_block(buffer);
+    memory->counters->evictions++;
+    return MTEN_OK;
+}
+
+mten_status residency_seed(struct buffer *buffer, const void *from, struct error *error) {
+    struct memory *memory = buffer->memory;
+    struct paged *paged = buffer->paged;
+    TRY(try_take_host(memory, buffer->bytes, STREAM_HOST, INT64_MAX, &paged->host, error));
+    if (!paged->host) return spill_is_open(&memory->spill) ? write_file(buffer, from, error) : MTEN_OK;
+    mten_status status = memory_follow(memory, STREAM_HOST, &paged->host->fence, error);
+    if (status == MTEN_OK)
+        memcpy(paged->host->address, from, (size_t)buffer->bytes);
+    else
+        drop_host(buffer);
+    residency_update(buffer);
+    return status;
+}
+
+mten_status residency_load(struct buffer *buffer, struct error *error) {
+    struct memory *memory = buffer->memory;
+    struct paged *paged = buffer->paged;
+    if (!memory->cuda)
+        TRY(residency_read(buffer, 0, buffer->address, buffer->bytes, error));
+    else
+        TRY(paged->host ? copy_with_host(buffer, true, error) : pipe_file(buffer, true, error));
+    buffer->written = buffer->block->fence;
+    memory->counters->reloaded_bytes += buffer->bytes;
+    paged->hollow = false;
+    residency_update(buffer);
+    return MTEN_OK;
+}
+
+mten_status residency_take_back(struct buffer *buffer, struct error *error) {
+    struct memory *memory = buffer->memory;
+    TRY(pool_hand_over(host_tier(memory), &memory->pools[SPACE_HOST], buffer->paged->host, error));
+    memory->counters->reloaded_bytes += buffer->bytes;
+    buffer_attach(buffer, buffer->paged->host);
+    buffer->paged->host = NULL;
+    residency_update(buffer);
+    return MTEN_OK;
+}
+
+mten_status residency_read(struct buffer *buffer, int64_t offset_bytes, void *to, int64_t bytes,
+                           struct error *error) {
+    const struct paged *paged = buffer->paged;
+    if (!paged->host)
+        return spill_read(&buffer->memory->spill, paged->file_offset + offset_bytes, to, bytes, error);
+    TRY(memory_follow(buffer->memory, STREAM_HOST, &paged->host->fence, error));
+    memcpy(to, paged->host->address + offset_bytes, (size_t)bytes);
+    return MTEN_OK;
+}
