@@ -159,7 +159,7 @@ static void nothing_starts_before_group_end(bool planted) {
     OK(ncclGroupStart());
     int *data = all_reduce(comm, COUNT);
     if (!planted) OK(ncclGroupEnd());
-    CHECK(element(data, 0) == 100);
+    CHECK(element(data, 1) == 102);
 }
 
 static void buffers_of_a_group_overlap(bool planted) {
@@ -207,7 +207,7 @@ static void non_blocking_calls_need_a_poll(bool planted) {
     int *data = numbers();
     GIVES(ncclAllReduce(data, data, COUNT, ncclInt32, ncclSum, comm, first), ncclInProgress);
     if (!planted) OK(settle(comm));
-    CHECK(element(data, 0) == 100);
+    CHECK(element(data, 1) == 102);
     GIVES(ncclCommFinalize(comm), ncclInProgress);
     OK(settle(comm) || ncclCommDestroy(comm));
 }
