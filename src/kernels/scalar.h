@@ -198,7 +198,7 @@ SCALAR_FUNCTION float scalar_randn_f32(int64_t seed, int64_t index) {
     struct scalar_block block = scalar_draw(seed, index);
     float radius = sqrtf(-2.0f * SCALAR_LOGF(1.0f - scalar_fraction_f32(block.x)));
     float angle = 3.14159265f * (scalar_fraction_f32(block.z) - 0.5f), square = angle * angle;
-    float series = 1.0f / 362880 + square * (-1.0f / 39916800 + square * (1.0f / 6227020800.0f));
+    float series = 1.0f / 362880 + square * (-1.0f / 39916800.0f + square * (1.0f / 6227020800.0f));
     series = -1.0f / 6 + square * (1.0f / 120 + square * (-1.0f / 5040 + square * series));
     return radius * (angle + angle * square * series);
 }

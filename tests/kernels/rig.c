@@ -63,7 +63,7 @@ static enum space device_space(void) {
 
 static void finish_work(void) {
     struct fence fence = {{0}};
-    for (int stream = 0; stream < STREAM_COUNT; stream++)
+    for (enum stream stream = 0; stream < STREAM_COUNT; stream++)
         fence.ticket[stream] = rig.device->ops->mark(rig.device, stream);
     rig_check(rig.device->ops->wait(rig.device, &fence, &rig.error));
 }

@@ -172,8 +172,10 @@ static void check_casts_from(mten_dtype from) {
     begin_choice(&map, inputs, ROWS);
     int x = emit_load(&map, from), floats[ROWS], integers[ROWS];
     for (int row = 0; row < ROWS; row++) {
-        floats[row] = emit_cast(&map, MTEN_F64, emit(&map, MAP_CAST, MTEN_F64 + row % FLOATS, x, 0, 0));
-        integers[row] = emit_cast(&map, MTEN_I64, emit(&map, MAP_CAST, MTEN_I64 + row, x, 0, 0));
+        floats[row] =
+            emit_cast(&map, MTEN_F64, emit(&map, MAP_CAST, (mten_dtype)(MTEN_F64 + row % FLOATS), x, 0, 0));
+        integers[row] =
+            emit_cast(&map, MTEN_I64, emit(&map, MAP_CAST, (mten_dtype)(MTEN_I64 + row), x, 0, 0));
     }
     emit_choice(&map, floats, ROWS);
     emit_choice(&map, integers, ROWS);
@@ -186,8 +188,8 @@ static void check_casts_from(mten_dtype from) {
     for (int64_t at = 0; at < shape_elements(&shape); at++) {
         number source = array_get(sources, at);
         int row = (int)(at / shape.length[1]);
-        array_expect(&outputs[0], at, reference_cast(MTEN_F64 + row % FLOATS, source));
-        array_expect(&outputs[1], at, reference_cast(MTEN_I64 + row, source));
+        array_expect(&outputs[0], at, reference_cast((mten_dtype)(MTEN_F64 + row % FLOATS), source));
+        array_expect(&outputs[1], at, reference_cast((mten_dtype)(MTEN_I64 + row), source));
         array_expect(&outputs[2], at, source);
     }
     arrays_destroy(inputs, COUNT_OF(inputs));

@@ -40,7 +40,7 @@ static void random_boxes(void **state) {
             to[box] = array_scattered(&random, widths[round % 4], shape, false);
             from[box] = array_scattered(&random, widths[round % 4], shape, true);
         }
-        check_copies(&random, round % STREAM_COUNT, to, from, count);
+        check_copies(&random, (enum stream)(round % STREAM_COUNT), to, from, count);
     }
 }
 
@@ -102,7 +102,7 @@ static void check_combine(uint64_t *random, mten_dtype dtype, mten_reduce reduce
     number expected[MAX_ELEMENTS];
     for (int64_t at = 0; at < elements; at++)
         expected[at] = expected_total(&call, &terms, &own, at);
-    rig_check(rig.ops->combine(rig.kernels, shift, &call, &rig.error));
+    rig_check(rig.ops->combine(rig.kernels, (enum stream)shift, &call, &rig.error));
     array_download(to);
     for (int64_t at = 0; at < elements; at++)
         array_expect(to, at, expected[at]);
