@@ -162,12 +162,14 @@ mten_status npy_header_read(const struct file *file, int64_t file_bytes, struct 
 }
 
 int64_t npy_header_make(mten_dtype dtype, const mten_shape *shape, char *header) {
-    struct shape_text lengths = shape_text(shape); /* "[3,4]", which Python spells "(3,4)", or "(3,)" */
+    char lengths[MTEN_MAX_DIMS * 22] = ""; /* as Python spells a tuple: "3, 4" or "3," */
+    for (int dim = 0; dim < shape->ndim; dim++)
+        snprintf(lengths + strlen(lengths), sizeof lengths - strlen(lengths), "%s%" PRId64 "%s",
+                 dim ? ", " : "", shape->length[dim], shape->ndim == 1 ? "," : "");
     int begin = LENGTH_AT + 2;
     int length = snprintf(header + begin, (size_t)(NPY_WRITTEN_HEADER_BYTES - begin),
-                          "{'descr': '%c%s', 'fortran_order': False, 'shape': (%.*s%s), }",
-                          mten_dtype_bytes(dtype) == 1 ? '|' : native_order, type_codes[dtype],
-                          (int)strlen(lengths.text) - 2, lengths.text + 1, shape->ndim == 1 ? "," : "");
+                          "{'descr': '%c%s', 'fortran_order': False, 'shape': (%s), }",
+                          mten_dtype_bytes(dtype) == 1 ? '|' : native_order, type_codes[dtype], lengths);
     int64_t end = round_up(begin + length + 1, ALIGNMENT);
     memset(header + begin + length, ' ', (size_t)(end - begin - length));
     header[end - 1] = '\n';

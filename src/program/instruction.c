@@ -85,10 +85,6 @@ static mten_status read_requires_grad(const json_t *json, struct instruction *in
     return field_bool(json, &wanted, error);
 }
 
-static mten_status read_fill(const json_t *json, struct instruction *instruction, struct error *error) {
-    return field_scalar(json, &instruction->fill, error);
-}
-
 static mten_status read_locals(const json_t *json, struct instruction *instruction, struct error *error) {
     return field_bool(json, &instruction->locals, error);
 }
@@ -108,8 +104,6 @@ static const struct grammar own_grammars[] = {
      .own = {{"data", read_whole, false}, {"requires_grad", read_requires_grad, true}}},
     {"from_local", INSTRUCTION_FROM_LOCAL, .out = OUT_ONE, .attributes = HAS_SPEC,
      .own = {{"locals", read_parts, false}, {"requires_grad", read_requires_grad, true}}},
-    {"growable", INSTRUCTION_GROWABLE, .least = 1, .most = 1, .out = OUT_ONE,
-     .attributes = HAS_DIM | HAS_RESERVE, .optional = HAS_RESERVE, .own = {{"fill", read_fill, true}}},
     {"print", INSTRUCTION_PRINT, .least = 1, .most = 1, .own = {{"locals", read_locals, true}}},
     {"free", INSTRUCTION_FREE, .most = OP_ANY_COUNT},
 };
@@ -137,8 +131,6 @@ static mten_status find_grammar(const char *name, struct instruction *instructio
     }
     instruction->op = op_find(name, &instruction->in_place);
     if (!instruction->op) return FAIL_ARGUMENT(error, "there is no op \"%.100s\"", name);
-    if (instruction->op->attributes & HAS_SPECS)
-        return FAIL_ARGUMENT(error, "%s needs a C callback, which a program cannot give", name);
     *grammar = op_grammar(instruction->op, instruction->in_place);
     return MTEN_OK;
 }
@@ -276,8 +268,7 @@ static bool is_blank(const char *line, size_t bytes) {
 mten_status instruction_parse(const char *line, size_t bytes, struct instruction *instruction,
                               struct error *error) {
     *instruction = (struct instruction){.attributes = attributes_default(),
-                                        .mesh_options = {.size = sizeof(mten_mesh_options)},
-                                        .fill = mten_int(0)};
+                                        .mesh_options = {.size = sizeof(mten_mesh_options)}};
     if (is_blank(line, bytes)) return MTEN_OK;
     json_error_t fault;
     json_t *json = json_loadb(line, bytes, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);

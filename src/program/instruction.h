@@ -15,7 +15,6 @@ enum instruction_kind {
     INSTRUCTION_MESH,
     INSTRUCTION_TENSOR,
     INSTRUCTION_FROM_LOCAL,
-    INSTRUCTION_GROWABLE,
     INSTRUCTION_PRINT,
     INSTRUCTION_FREE
 };
@@ -47,8 +46,7 @@ struct instruction {
     int part_count; /* one whole value for `tensor`, a part for each position for `from_local` */
     struct instruction_data *parts;
     mten_mesh_options mesh_options;
-    mten_scalar fill; /* of a growable */
-    bool locals;      /* of a print */
+    bool locals; /* of a print */
 
     struct arena storage; /* of all the above */
 };

@@ -1,7 +1,6 @@
 /* Executes instructions. Every op goes through call_op, so a new one needs nothing here. */
 #include "program/replay.h"
 
-#include "base/util.h"
 #include "tensor/call.h"
 
 #include <inttypes.h>
@@ -169,16 +168,6 @@ static mten_status execute_from_local(struct replay *replay, const struct instru
     return bind(replay, instruction->outputs[0], (struct binding){.tensor = tensor});
 }
 
-static mten_status execute_growable(struct replay *replay, const struct instruction *instruction) {
-    mten_tensor *first = NULL;
-    TRY(find_tensor(replay, instruction->inputs[0].name, &first));
-    const mten_growable_options options = {sizeof options, instruction->attributes.reserve,
-                                           instruction->fill};
-    int dim = (int)clamp_i64(instruction->attributes.dim, INT_MIN, INT_MAX);
-    mten_tensor *tensor = mten_growable(first, dim, &options);
-    return bind(replay, instruction->outputs[0], (struct binding){.tensor = tensor});
-}
-
 static mten_status execute_print(struct replay *replay, const struct instruction *instruction) {
     const char *name = instruction->inputs[0].name;
     mten_tensor *tensor = NULL;
@@ -202,7 +191,6 @@ mten_status replay_execute(struct replay *replay, const struct instruction *inst
     case INSTRUCTION_MESH: return execute_mesh(replay, instruction);
     case INSTRUCTION_TENSOR: return execute_tensor(replay, instruction);
     case INSTRUCTION_FROM_LOCAL: return execute_from_local(replay, instruction);
-    case INSTRUCTION_GROWABLE: return execute_growable(replay, instruction);
     case INSTRUCTION_PRINT: return execute_print(replay, instruction);
     case INSTRUCTION_FREE: return execute_free(replay, instruction);
     case INSTRUCTION_NOTHING: break;

@@ -2,8 +2,13 @@
  * it allocates at its start, and unloads its plug-ins at its end, after which their leaks can no longer be
  * told from ours by name. So the start is exempt, and the check runs just before the end. */
 #include <mpi.h>
-#include <sanitizer/asan_interface.h>
-#include <sanitizer/lsan_interface.h>
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): these names are the sanitizers'. */
+
+/* Not every compiler's packages bring <sanitizer/lsan_interface.h>. */
+void __lsan_disable(void);
+void __lsan_enable(void);
+void __lsan_do_leak_check(void);
 
 int MPI_Init(int *argc, char ***argv) {
     __lsan_disable();
@@ -24,8 +29,6 @@ int MPI_Finalize(void) {
     __lsan_do_leak_check();
     return PMPI_Finalize();
 }
-
-/* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers look for these names. */
 
 /* What MPI's own threads and later calls keep. */
 const char *__lsan_default_suppressions(void) {

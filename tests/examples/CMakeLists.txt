@@ -1,0 +1,15 @@
+# The examples, run as a user would run them.
+if(NOT MESHTEN_EXAMPLES)
+  return()
+endif()
+
+set(places ${PROJECT_SOURCE_DIR} $<TARGET_FILE:sharded_matmul>)
+foreach(ranks 1 3 4)
+  meshten_test(sharded_matmul_on_${ranks} RANKS 0 CUDA_RANKS 0
+               COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/test_sharded_matmul.sh ${places} ${ranks})
+endforeach()
+meshten_test(sharded_matmul_usage COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/test_sharded_matmul_usage.sh ${places})
+
+meshten_test_program(test_product_check test_product_check.c ${PROJECT_SOURCE_DIR}/examples/sharded_matmul/check.c)
+target_include_directories(test_product_check PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+meshten_test(sharded_matmul_check COMMAND test_product_check RANKS 3)

@@ -1,0 +1,31 @@
+# Usage: test_layers.sh ROOT
+# The tree keeps its layers, and the check finds each kind of breach.
+root=$1
+. "$root/tests/support/test.sh"
+check=$root/tests/layers/check-layers
+
+exits 0 "$check" "$root"
+
+# with FILE LINE STATUS: checks a tree whose only file has that line.
+with() {
+    rm -rf tree
+    mkdir -p tree/include tree/src "tree/$(dirname "$1")"
+    printf '/* A file. */\n%s\n' "$2" >"tree/$1"
+    exits "$3" "$check" tree
+}
+
+with src/ops/a.c '#include "mesh/mesh.h"' 0
+with src/ops/a.c '#include "ops/op.h"' 0
+with src/base/a.c '#include <sys/stat.h>' 0
+with src/ops/a.c '#include "graph/engine.h"' 1
+is out 'src/ops/a.c:2: ops includes graph'
+with src/device/cuda/a.h '# include <kernels/map.h> /* a reason */' 1
+has out 'device includes kernels'
+with src/kernels/cuda/a.cu '#include "comm/comm.h"' 1
+has out 'kernels includes comm'
+with src/base/a.c '#include "../mesh/mesh.h"' 1
+has out 'not relative to src/'
+with src/misc/a.c '#include <stdio.h>' 1
+has out 'src/misc is not a layer'
+with include/meshten/a.h '#include "base/error.h"' 1
+has out 'include includes base'
