@@ -1,0 +1,44 @@
+# A thin front to CMake. Each target first installs, or lists, what this machine lacks.
+#
+#   make          build everything into $(BUILD)
+#   make demo     multiply sharded matrices on $(RANKS) ranks; pass flags as DEMO_FLAGS='--size 2048'
+#   make test     run the tests; choose some with CTEST_FLAGS='-R npy'
+#   make lint     check the format, and run clang-tidy
+#   make format   format the code
+#   make clean    remove what was built
+BUILD ?= build
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+RANKS ?= 4
+CMAKE_FLAGS ?=
+CTEST_FLAGS ?=
+DEMO_FLAGS ?=
+
+.PHONY: all configure demo test lint format clean
+.NOTPARALLEL:
+
+all: configure
+	cmake --build '$(BUILD)' --parallel $(JOBS)
+
+configure:
+	@scripts/install-dependencies build
+	CMAKE_GENERATOR=Ninja cmake -S . -B '$(BUILD)' $(CMAKE_FLAGS)
+
+demo: configure
+	cmake --build '$(BUILD)' --parallel $(JOBS) --target sharded_matmul meshten_tool
+	scripts/launch $(RANKS) '$(BUILD)/bin/sharded_matmul' $(DEMO_FLAGS)
+
+test: all
+	ctest --test-dir '$(BUILD)' --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
+
+# Some sources include generated files, so the build comes first.
+lint: all
+	@scripts/install-dependencies lint
+	scripts/format --check
+	scripts/tidy '$(BUILD)' $(JOBS)
+
+format:
+	@scripts/install-dependencies lint
+	scripts/format
+
+clean:
+	if [ -f '$(BUILD)/CMakeCache.txt' ]; then cmake --build '$(BUILD)' --target clean; fi
