@@ -10,7 +10,8 @@ struct comm;
 
 /* Collective. Duplicates `*mpi_comm` (an MPI_Comm), or with NULL takes the whole job and starts MPI if nobody
  * has; without mpirun that is one rank. MPI that was started here ends when the process exits, so contexts
- * can follow one another. `settings` is borrowed and read at each use. */
+ * can follow one another. That MPI takes calls from one thread at a time. `settings` is borrowed and read at
+ * each use. */
 mten_status comm_create(const void *mpi_comm, const struct settings *settings, struct comm **comm,
                         struct error *error);
 
@@ -36,7 +37,8 @@ mten_status comm_broadcast(struct comm *comm, void *data, int64_t bytes, int roo
 /* Collective; agrees its status. Chooses what carries device data: NCCL, adopting `nccl_comm` unless it is
  * NULL, or staging through MPI where ranks share a GPU, the settings ask for it, or there is one rank. A
  * missing NCCL that is needed is MTEN_ERROR_UNAVAILABLE. Sets the device's `watch`. The device outlives the
- * comm. */
+ * comm. An adopted communicator must have this job's ranks and this GPU. It is never destroyed here, and is
+ * aborted only if a failure leaves our work stuck on it. */
 mten_status comm_attach_device(struct comm *comm, struct device *device, void *nccl_comm,
                                struct error *error);
 

@@ -10,7 +10,8 @@ struct move;
 /* Every rank of the world begins the same moves in the same order, also one that holds nothing, and waits for
  * them in the same order; several may be in flight. `from` may have any strides, or be "nothing". The move
  * keeps a reference to its buffer, which nobody writes meanwhile. `plan` and `traffic`, an array of
- * STEP_KIND_COUNT to which the bytes that really pass are added, are borrowed until the wait. */
+ * STEP_KIND_COUNT to which the bytes that really pass are added, are borrowed until the wait. With NCCL, the
+ * first collective over some axes of a grid waits for all ranks, to make its communicator. */
 mten_status move_begin(const struct backend *backend, const struct plan *plan, const struct shadow *from,
                        struct traffic *traffic, struct move **move, struct error *error);
 
@@ -18,7 +19,8 @@ mten_status move_begin(const struct backend *backend, const struct plan *plan, c
  * only been submitted, and the buffer carries its fence. */
 mten_status move_wait(struct move *move, struct shadow *to, struct error *error);
 
-/* Frees a move without waiting, after a failure has been announced. */
+/* Frees a move without waiting, after a failure has been announced. Buffers that MPI may still touch stay
+ * referenced for good. */
 void move_abandon(struct move *move);
 
 #endif

@@ -13,3 +13,12 @@ meshten_test(move.values_staged COMMAND test_move CUDA_RANKS 3 ENVIRONMENT CUDA_
 meshten_test_program(test_move_failure test_failure.c $<TARGET_OBJECTS:move_rig>)
 meshten_test(move.failure COMMAND test_move_failure RANKS 3 CUDA_RANKS 3)
 meshten_test(move.failure_staged COMMAND test_move_failure CUDA_RANKS 3 ENVIRONMENT MTEN_TRANSPORT=mpi)
+
+if(TARGET cuda_double)
+  meshten_test_program(test_move_nccl test_nccl.c $<TARGET_OBJECTS:move_rig>)
+  target_link_libraries(test_move_nccl PRIVATE cuda_double_control)
+  meshten_test(move.nccl COMMAND test_move_nccl CUDA_RANKS 4 DOUBLE_ONLY)
+  meshten_test(move.shared_gpu COMMAND test_move_nccl shared CUDA_RANKS 4 DOUBLE_ONLY ENVIRONMENT CUDA_DOUBLE_DEVICES=3)
+  meshten_test(move.missing_nccl COMMAND test_move_nccl missing CUDA_RANKS 4 DOUBLE_ONLY
+    ENVIRONMENT CUDA_DOUBLE_MISSING=nccl)
+endif()

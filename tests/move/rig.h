@@ -33,6 +33,7 @@ void rig_close(struct rig *rig);
 /* For cmocka: a new rig for each test. */
 int rig_setup(void **state);
 int rig_teardown(void **state);
+#define RIGGED(test) cmocka_unit_test_setup_teardown(test, rig_setup, rig_teardown)
 
 bool rig_uses_nccl(const struct rig *rig);
 

@@ -191,8 +191,6 @@ static void a_round_takes_few_launches(void **state) {
     assert_in_range(rig->counters.kernels, 0, 1);
 }
 
-#define RIGGED(test) cmocka_unit_test_setup_teardown(test, rig_setup, rig_teardown)
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         RIGGED(any_layout_reaches_any_other),    RIGGED(tiny_staging_and_messages_change_nothing),

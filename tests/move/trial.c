@@ -284,11 +284,16 @@ static void trial_free(struct trial *trial) {
     arena_free(&trial->arena);
 }
 
+mten_status trial_wait(struct trial *trial) {
+    struct move *move = trial->move;
+    trial->move = NULL;
+    return move ? move_wait(move, &trial->result, &trial->rig->error) : MTEN_OK;
+}
+
 mten_status trial_end(struct trial *trial) {
-    struct shadow result;
-    mten_status status = move_wait(trial->move, &result, &trial->rig->error);
-    if (status == MTEN_OK) status = check_result(trial, &result);
-    shadow_release(&result);
+    mten_status status = trial_wait(trial);
+    if (status == MTEN_OK) status = check_result(trial, &trial->result);
+    shadow_release(&trial->result);
     trial_free(trial);
     return status;
 }

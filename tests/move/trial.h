@@ -14,7 +14,8 @@ struct trial {
 
     struct arena arena;
     struct plan *plan;
-    struct move *move;
+    struct move *move; /* until the wait */
+    struct shadow result;
     struct traffic traffic[STEP_KIND_COUNT];
 };
 
@@ -24,12 +25,14 @@ struct trial trial_of(struct rig *rig, mten_dtype dtype, mten_shape shape, const
 
 /* Builds the plan and begins the move. The trial must then stay where it is. */
 mten_status trial_begin(struct trial *trial);
+/* Only move_wait; a test may leave it out. */
+mten_status trial_wait(struct trial *trial);
 /* Waits for the move and for the device, and frees the trial. Collective unless it fails: it checks the
  * result and the bytes that were counted. */
 mten_status trial_end(struct trial *trial);
-/* Both, which must succeed. */
+/* Begin and end, which must succeed. */
 void trial_run(struct trial *trial);
-/* Both, one of which must fail. */
+/* Begin and end, one of which must fail. */
 mten_status trial_fail(struct trial *trial);
 
 #endif
