@@ -7,19 +7,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/lsan_interface.h>
-/* MPI leaks what it allocates as it starts, and unloads its plug-ins as it ends, after which their leaks
- * could not be told from ours. */
-#define LEAKS_IGNORE() __lsan_disable()
-#define LEAKS_HEED() __lsan_enable()
-#define LEAKS_CHECK() __lsan_do_leak_check()
-#else
-#define LEAKS_IGNORE() (void)0
-#define LEAKS_HEED() (void)0
-#define LEAKS_CHECK() (void)0
-#endif
-
 /* How long a failed rank stays at its exit. A launcher kills the job when a rank ends without MPI_Finalize,
  * so this is the time that the others have to report the error. */
 static const double exit_grace_seconds = 2;
@@ -78,7 +65,6 @@ static void end_mpi(void) {
     }
     for (const struct comm *comm = process.kept; comm; comm = comm->next)
         failed |= comm->failure.status != MTEN_OK;
-    LEAKS_CHECK();
     if (failed && !all_ranks_exit_soon()) return;
     MPI_Comm_free(&process.exits);
     MPI_Finalize();
@@ -102,11 +88,9 @@ static int init_mpi(void) {
     for (int i = 0; i < COUNT_OF(alone); i++)
         set[i] = !launched && !getenv(alone[i][0]) && setenv(alone[i][0], alone[i][1], 0) == 0;
     int provided;
-    LEAKS_IGNORE();
     int result = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
     if (result == MPI_SUCCESS) result = MPI_Comm_dup(MPI_COMM_WORLD, &process.exits);
     if (result == MPI_SUCCESS) result = MPI_Comm_set_errhandler(process.exits, MPI_ERRORS_RETURN);
-    LEAKS_HEED();
     for (int i = 0; i < COUNT_OF(alone); i++)
         if (set[i]) unsetenv(alone[i][0]);
     return result;

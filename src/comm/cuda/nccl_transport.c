@@ -215,7 +215,9 @@ static mten_status nccl_join(struct transport *transport, const struct mesh *mes
                              struct transport_group **result, struct error *error) {
     TRY(comm_health(transport->comm, error));
     struct nccl *nccl = nccl_of(transport);
-    struct transport_group *group = is_whole_world(mesh, axes) ? nccl->world : find_group(nccl, mesh, axes);
+    *result = nccl->world;
+    if (is_whole_world(mesh, axes)) return MTEN_OK;
+    struct transport_group *group = find_group(nccl, mesh, axes);
     if (!group) {
         group = add_group(nccl, mesh->size);
         if (!group) return FAIL_MEMORY(error);
@@ -288,7 +290,10 @@ static void nccl_destroy(struct transport *transport) {
     while (nccl->groups) {
         struct transport_group *group = nccl->groups;
         nccl->groups = group->next;
-        free(group);
+        if (status == MTEN_OK)
+            free(group);
+        else /* a split that was cut short may yet write its handle */
+            comm_keep_for_good(transport->comm, group);
     }
     free(nccl);
 }
