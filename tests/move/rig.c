@@ -1,7 +1,9 @@
 /* All that a move needs, on the device that MTEN_DEVICE names. */
 #include "move/rig.h"
 
-struct rig *rig_open_detached(void) {
+#include <mpi.h>
+
+struct rig *rig_open_impatient(int rank) {
     struct rig *rig = calloc(1, sizeof *rig);
     require(rig);
     struct backend *backend = &rig->backend;
@@ -16,7 +18,9 @@ struct rig *rig_open_detached(void) {
     struct device *cuda = NULL;
     if (rig->settings.device == MTEN_DEVICE_CUDA) {
         struct cuda_device_options options = {.ordinal = -1, .local_rank = comm_local_rank(backend->comm)};
-        require_ok(rig, cuda_device_create(&options, &rig->settings, &cuda, error));
+        rig->device_settings = rig->settings;
+        if (rig->rank == rank) rig->device_settings.timeout = 1;
+        require_ok(rig, cuda_device_create(&options, &rig->device_settings, &cuda, error));
         require_ok(rig, cuda_kernels_create(cuda, &rig->settings, &rig->counters, &backend->kernels, error));
     } else {
         require_ok(rig, cpu_kernels_create(rig->cpu, rig->size, &rig->counters, &backend->kernels, error));
@@ -27,10 +31,19 @@ struct rig *rig_open_detached(void) {
     return rig;
 }
 
-struct rig *rig_open(void) {
-    struct rig *rig = rig_open_detached();
-    require_ok(rig, comm_attach_device(rig->backend.comm, rig->backend.device, NULL, &rig->error));
+struct rig *rig_open_detached(void) {
+    return rig_open_impatient(-1);
+}
+
+/* The barrier keeps a failure that a test announces from striking a rank that is still attaching. */
+struct rig *rig_attach(struct rig *rig, void *nccl_comm) {
+    require_ok(rig, comm_attach_device(rig->backend.comm, rig->backend.device, nccl_comm, &rig->error));
+    MPI_Barrier(MPI_COMM_WORLD);
     return rig;
+}
+
+struct rig *rig_open(void) {
+    return rig_attach(rig_open_detached(), NULL);
 }
 
 static void take_apart(struct rig *rig, bool abandon) {

@@ -7,7 +7,7 @@
 #include "redistribute/move.h"
 
 struct rig {
-    struct settings settings;
+    struct settings settings, device_settings;
     struct counters counters;
     struct error error;
     struct device *cpu;
@@ -25,6 +25,9 @@ struct rig {
 
 /* Everything but comm_attach_device. */
 struct rig *rig_open_detached(void);
+/* The same, but one rank waits only a second for its GPU. */
+struct rig *rig_open_impatient(int rank);
+struct rig *rig_attach(struct rig *rig, void *nccl_comm);
 struct rig *rig_open(void);
 /* After a failure, which it announces, as a context does. */
 void rig_abandon(struct rig *rig);

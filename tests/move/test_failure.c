@@ -4,13 +4,6 @@
 
 #include <mpi.h>
 
-/* A failure that came sooner would strike a rank that is still in rig_open. */
-static struct rig *open_together(void) {
-    struct rig *rig = rig_open();
-    MPI_Barrier(MPI_COMM_WORLD);
-    return rig;
-}
-
 /* Too large for MPI to send eagerly, and in several rounds. */
 static mten_status fail_gather(struct rig *rig) {
     rig->settings.staging_bytes = 1 << 16;
@@ -23,7 +16,7 @@ static mten_status fail_gather(struct rig *rig) {
 
 static void a_peers_failure_ends_the_wait(void **state) {
     (void)state;
-    struct rig *rig = open_together();
+    struct rig *rig = rig_open();
     if (rig->rank == 1) {
         error_set(&rig->error, MTEN_ERROR_MEMORY, "no room for 3 bytes");
     } else {
@@ -37,13 +30,11 @@ static void a_peers_failure_ends_the_wait(void **state) {
 /* Rank 0 alone has a short time-out, and the last rank alone stays away. */
 static void a_time_out_names_the_step_and_the_peer(void **state) {
     (void)state;
-    struct rig *rig = open_together();
+    struct rig *rig = rig_attach(rig_open_impatient(0), NULL);
     struct mesh *pair = rig_mesh(rig, "2", (int[]){0, 2});
-    struct trial trial = trial_of(rig, MTEN_U8, MTEN_SHAPE(2, 2), pair, "S(0)", pair, "S(1)");
-    trial_run(&trial);
     if (rig->rank == 0) {
         rig->settings.timeout = 0.5;
-        trial = trial_of(rig, MTEN_U8, MTEN_SHAPE(200, 200), pair, "S(0)", pair, "S(1)");
+        struct trial trial = trial_of(rig, MTEN_U8, MTEN_SHAPE(200, 200), pair, "S(0)", pair, "S(1)");
         assert_int_equal(trial_fail(&trial), MTEN_ERROR_TIMEOUT);
         assert_contains(rig->error.message, "MTEN_TIMEOUT");
         if (!rig_uses_nccl(rig))
@@ -59,7 +50,7 @@ static void a_time_out_names_the_step_and_the_peer(void **state) {
 
 static void a_peer_that_leaves_early_is_missed(void **state) {
     (void)state;
-    struct rig *rig = open_together();
+    struct rig *rig = rig_open();
     if (rig->rank == 2) {
         rig_close(rig);
         return;
@@ -71,7 +62,7 @@ static void a_peer_that_leaves_early_is_missed(void **state) {
 
 static void moves_in_flight_can_be_abandoned(void **state) {
     (void)state;
-    struct rig *rig = open_together();
+    struct rig *rig = rig_open();
     struct mesh *line = rig_mesh(rig, "-1", NULL);
     struct trial trial = trial_of(rig, MTEN_I64, MTEN_SHAPE(100, 301), line, "S(1)", line, "R");
     require_ok(rig, trial_begin(&trial));

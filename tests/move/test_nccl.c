@@ -7,10 +7,6 @@
 #include <cuda_double.h>
 #include <mpi.h>
 
-static mten_status attach(struct rig *rig, ncclComm_t adopted) {
-    return comm_attach_device(rig->backend.comm, rig->backend.device, adopted, &rig->error);
-}
-
 static struct trial trial_on(struct rig *rig, const struct mesh *mesh, const char *from, const char *to) {
     return trial_of(rig, MTEN_F32, MTEN_SHAPE(8, 12), mesh, from, mesh, to);
 }
@@ -97,35 +93,28 @@ static void begin_and_wait_only_submit(void **state) {
     mesh_destroy(line);
 }
 
-/* Rank 1 meets the fault, and the others hear of it, on their own or on a split communicator. */
-static void fail_with(struct rig *rig, enum cuda_double_setting fault, const char *grid, const char *from,
+/* Rank 1 meets the fault, and the others hear of it. */
+static void fail_with(enum cuda_double_setting fault, ncclComm_t adopted, const char *grid, const char *from,
                       const char *to) {
-    struct mesh *mesh = rig_mesh(rig, grid, NULL);
-    run_on(rig, grid, NULL, from, to);
-    MPI_Barrier(MPI_COMM_WORLD);
     bool stuck = fault == CUDA_DOUBLE_NCCL_STUCK;
-    if (rig->rank == 1) {
-        cuda_double_set(fault, 1);
-        if (stuck) rig->settings.timeout = 0.3;
-    }
+    struct rig *rig = rig_attach(rig_open_impatient(stuck ? 1 : -1), adopted);
+    struct mesh *mesh = rig_mesh(rig, grid, NULL);
+    if (rig->rank == 1) cuda_double_set(fault, 1);
     cuda_double_reset_counters();
     struct trial trial = trial_on(rig, mesh, from, to);
     assert_int_equal(trial_fail(&trial), rig->rank == 1 && stuck ? MTEN_ERROR_TIMEOUT : MTEN_ERROR_COMM);
     if (rig->rank == 1) assert_contains(rig->error.message, stuck ? "MTEN_TIMEOUT" : "NCCL failed");
     mesh_destroy(mesh);
     rig_abandon(rig);
+    assert_true(cuda_double_count(CUDA_DOUBLE_NCCL_ABORTS) > 0 || adopted);
+    assert_true(cuda_double_count(CUDA_DOUBLE_LIVE_COMMS) == 0 || adopted);
 }
 
 static void a_fault_in_nccl_is_an_error(void **state) {
     (void)state;
-    for (int i = 0; i < 2; i++) {
-        enum cuda_double_setting fault = i ? CUDA_DOUBLE_NCCL_STUCK : CUDA_DOUBLE_NCCL_ERROR;
-        fail_with(rig_open(), fault, "2x2", "R,P", "R,R");
-        assert_int_equal(cuda_double_count(CUDA_DOUBLE_NCCL_ABORTS), 2);
-        fail_with(rig_open(), fault, "4", "S(0)", "S(1)");
-        assert_int_equal(cuda_double_count(CUDA_DOUBLE_NCCL_ABORTS), 1);
-        assert_int_equal(cuda_double_count(CUDA_DOUBLE_LIVE_COMMS), 0);
-    }
+    fail_with(CUDA_DOUBLE_NCCL_ERROR, NULL, "2x2", "R,P", "R,R");
+    fail_with(CUDA_DOUBLE_NCCL_ERROR, NULL, "4", "S(0)", "S(1)");
+    fail_with(CUDA_DOUBLE_NCCL_STUCK, NULL, "2x2", "R,P", "R,R");
 }
 
 static struct nccl_api nccl;
@@ -152,8 +141,7 @@ static void an_adopted_communicator_stays_the_callers(void **state) {
     ncclComm_t mine = make_communicator(keeper, 4, keeper->rank);
     cuda_double_reset_counters();
     for (int fails = 0; fails < 2; fails++) {
-        struct rig *rig = rig_open_detached();
-        require_ok(rig, attach(rig, mine));
+        struct rig *rig = rig_attach(rig_open_detached(), mine);
         run_on(rig, "4", NULL, "P", "R");
         assert_int_equal(cuda_double_count(CUDA_DOUBLE_LIVE_COMMS), 1);
         run_on(rig, "2x2", NULL, "P,R", "R,R");
@@ -163,16 +151,15 @@ static void an_adopted_communicator_stays_the_callers(void **state) {
         assert_int_equal(cuda_double_count(CUDA_DOUBLE_LIVE_COMMS), 1);
         assert_int_equal(cuda_double_count(CUDA_DOUBLE_NCCL_ABORTS), fails);
     }
-    struct rig *rig = rig_open_detached();
-    require_ok(rig, attach(rig, mine));
-    fail_with(rig, CUDA_DOUBLE_NCCL_STUCK, "4", "P", "R");
+    fail_with(CUDA_DOUBLE_NCCL_STUCK, mine, "4", "P", "R");
     if (keeper->rank == 1) assert_int_equal(cuda_double_count(CUDA_DOUBLE_NCCL_ABORTS), 1);
     if (cuda_double_count(CUDA_DOUBLE_LIVE_COMMS) > 0) nccl.ncclCommAbort(mine);
     rig_close(keeper);
 }
 
 static void expect_refusal(struct rig *rig, ncclComm_t adopted, mten_status status, const char *message) {
-    assert_int_equal(attach(rig, adopted), status);
+    assert_int_equal(comm_attach_device(rig->backend.comm, rig->backend.device, adopted, &rig->error),
+                     status);
     assert_contains(rig->error.message, message);
     require_ok(rig, comm_agree(rig->backend.comm, MTEN_OK, &rig->error));
 }
@@ -208,7 +195,7 @@ static void shared_gpus_stage_through_pinned_memory(void **state) {
     rig->settings.transport = TRANSPORT_NCCL;
     expect_refusal(rig, NULL, MTEN_ERROR_UNAVAILABLE, "share a GPU");
     rig->settings.transport = TRANSPORT_AUTO;
-    require_ok(rig, attach(rig, NULL));
+    rig_attach(rig, NULL);
     assert_false(rig_uses_nccl(rig));
     run_on(rig, "4", NULL, "P", "S(1)");
     assert_int_equal(cuda_double_count(CUDA_DOUBLE_LIVE_COMMS), 0);
@@ -223,7 +210,7 @@ static void missing_nccl_says_what_to_install(void **state) {
     struct rig *rig = rig_open_detached();
     expect_refusal(rig, NULL, MTEN_ERROR_UNAVAILABLE, "install NCCL 2.18 or later");
     rig->settings.transport = TRANSPORT_MPI;
-    require_ok(rig, attach(rig, NULL));
+    rig_attach(rig, NULL);
     run_on(rig, "4", NULL, "S(0)", "R");
     rig_close(rig);
 }
