@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FLAG_DEVICE, FLAG_STATS };
+enum { FLAG_DEVICE, FLAG_LAZY, FLAG_STATS };
 
 static const char *const counter_names[] = {"kernels",           "compiles",       "collectives",
                                             "sent_bytes",        "received_bytes", "device_bytes",
@@ -70,6 +70,7 @@ static enum exit_status run(const struct arguments *arguments) {
     if (device) options.device = strcmp(device, "cpu") == 0 ? MTEN_DEVICE_CPU : MTEN_DEVICE_CUDA;
     mten_context *context = mten_context_create(&options);
     if (!context) return command_fail(&run_command, EXIT_FAILED, "%s", mten_last_error(NULL));
+    if (arguments->flags[FLAG_LAZY]) mten_context_set_lazy(context, true);
     enum exit_status status = run_programs(context, arguments);
     mten_context_destroy(context);
     return status;
@@ -87,6 +88,7 @@ const struct command run_command = {
     .operands = "FILE",
     .flags = {[FLAG_DEVICE] = {"--device", "cpu|cuda",
                                "by default MTEN_DEVICE, else CUDA if every rank has it", false},
+              [FLAG_LAZY] = {"--lazy", NULL, "build a graph, and run it when a value is printed", false},
               [FLAG_STATS] = {"--stats", NULL, "end with the largest value of each counter on any rank",
                               false}},
     .run = run,

@@ -67,7 +67,7 @@ MTEN_API bool mten_context_set_strict(mten_context *context, bool strict);
  * Ending a scope ends those inside it. Local. */
 typedef struct mten_scope {
     mten_context *context;
-    int64_t first_id;
+    int64_t first;
     int depth;
 } mten_scope;
 

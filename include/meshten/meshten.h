@@ -7,6 +7,7 @@
 #include <meshten/custom.h>
 #include <meshten/elementwise.h>
 #include <meshten/growable.h>
+#include <meshten/lazy.h>
 #include <meshten/mesh.h>
 #include <meshten/npy.h>
 #include <meshten/ops.h>

@@ -59,6 +59,10 @@ MTEN_API mten_tensor *mten_tensor_keep(mten_tensor *tensor);
 
 /* Metadata. All are local; for NULL they give zeros. */
 
+/* A number that names the handle for good, and is the same on all ranks; the first is 1. */
+MTEN_API int64_t mten_tensor_id(const mten_tensor *tensor);
+/* How many in-place ops and writable views have changed the tensor. */
+MTEN_API int64_t mten_tensor_generation(const mten_tensor *tensor);
 MTEN_API mten_dtype mten_tensor_dtype(const mten_tensor *tensor);
 MTEN_API mten_shape mten_tensor_shape(const mten_tensor *tensor);
 MTEN_API mten_mesh *mten_tensor_mesh(const mten_tensor *tensor);

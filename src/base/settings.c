@@ -70,6 +70,8 @@ static bool read_path(const struct setting *setting, const char *text, void *fie
 #define FIELD(name) offsetof(struct settings, name)
 static const struct setting table[] = {
     {"MTEN_DEVICE", FIELD(device), read_choice, "auto|cpu|cuda", 0, 0},
+    {"MTEN_LAZY", FIELD(lazy), read_choice, "0|1", 0, 0},
+    {"MTEN_GRAPH_NODES", FIELD(graph_nodes), read_count, "ops, from 1 to 1M", 1, 1 << 20},
     {"MTEN_TRANSPORT", FIELD(transport), read_choice, "auto|nccl|mpi", 0, 0},
     {"MTEN_MESSAGE_BYTES", FIELD(message_bytes), read_count, "bytes, from 1 to 1G", 1, 1 << 30},
     {"MTEN_STAGING_BYTES", FIELD(staging_bytes), read_count, "bytes, 64 or more", 64, INT64_MAX},
@@ -82,7 +84,8 @@ static const struct setting table[] = {
 };
 
 struct settings settings_default(void) {
-    return (struct settings){.message_bytes = 1 << 30, .staging_bytes = 64 << 20, .timeout = 600};
+    return (struct settings){
+        .graph_nodes = 8192, .message_bytes = 1 << 30, .staging_bytes = 64 << 20, .timeout = 600};
 }
 
 /* Reads one "NAME=value". An empty value leaves the default. */

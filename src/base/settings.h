@@ -12,6 +12,8 @@ enum transport_choice { TRANSPORT_AUTO, TRANSPORT_NCCL, TRANSPORT_MPI };
 
 struct settings {
     int64_t device;                        /* an mten_device */
+    int64_t lazy;                          /* whether a context starts in lazy mode */
+    int64_t graph_nodes;                   /* a lazy graph of this size runs by itself */
     int64_t transport;                     /* an enum transport_choice: what carries device data */
     int64_t message_bytes;                 /* the most that one MPI call carries */
     int64_t staging_bytes;                 /* the most that one round of a redistribution stages, each way */

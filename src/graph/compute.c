@@ -32,16 +32,25 @@ static void finish_with_workspace(const struct backend *backend, const struct ac
     buffer_release(accesses[count].buffer);
 }
 
+static bool can_donate(const struct frame *frame, const struct action *action, int slot, int output) {
+    const struct shadow *shadow = &frame->shadows[slot];
+    const struct spec *spec = frame_spec(frame, action->outputs[output]);
+    return frame_may_overwrite(frame, slot) && shadow->dtype == spec->dtype &&
+           shape_equal(&shadow->shape, &spec->box.shape);
+}
+
 /* A slot whose storage a map's output can take over, or -1: the target of an in-place call, else a dying
- * input. */
-static int find_donor(const struct frame *frame, const struct action *action) {
-    const struct spec *output = frame_spec(frame, action->outputs[0]);
-    if (frame->gives_target && frame_spec(frame, 0) == output && frame_may_overwrite(frame, 0)) return 0;
+ * input that fills its buffer. Storage that one output has taken is shared, so no other gets it. */
+static int find_donor(const struct frame *frame, const struct action *action, int output) {
+    if (action->kind != ACTION_MAP) return -1;
+    if (frame->gives_target && frame_spec(frame, 0) == frame_spec(frame, action->outputs[output]) &&
+        frame_may_overwrite(frame, 0))
+        return 0;
     for (int i = 0; i < action->input_count; i++) {
         int slot = action->inputs[i];
         const struct shadow *shadow = &frame->shadows[slot];
-        if (slot >= frame->run->recipe->operand_count && frame_spec(frame, slot) == output &&
-            frame_may_overwrite(frame, slot) && strides_are_dense(&shadow->shape, shadow->strides) &&
+        if (slot >= frame->first_owned && can_donate(frame, action, slot, output) &&
+            strides_are_dense(&shadow->shape, shadow->strides) &&
             buffer_bytes(shadow->buffer) == shape_elements(&shadow->shape) * mten_dtype_bytes(shadow->dtype))
             return slot;
     }
@@ -67,46 +76,62 @@ static mten_status launch_map(struct kernels *kernels, const struct action *acti
                                 error);
 }
 
+/* The views and accesses of a map's inputs, and then of its outputs. */
+struct map_operands {
+    int count;
+    const struct shadow *shadows[MAP_MAX_INPUTS + MAP_MAX_OUTPUTS]; /* NULL for an index */
+    struct view views[MAP_MAX_INPUTS + MAP_MAX_OUTPUTS];
+    struct access accesses[MAP_MAX_INPUTS + MAP_MAX_OUTPUTS + 1];
+};
+
+static mten_status list_operands(struct frame *frame, const struct backend *backend,
+                                 const struct action *action, struct map_operands *operands) {
+    const struct map_action *map = action->map;
+    int at = 0;
+    for (; at < map->map.input_count; at++) {
+        int input = map->inputs[at].input;
+        const struct shadow *shadow = input < 0 ? NULL : &frame->shadows[action->inputs[input]];
+        operands->shadows[at] = shadow;
+        operands->accesses[at] = (struct access){shadow ? shadow->buffer : NULL, ACCESS_READ, NULL};
+        if (shadow)
+            broadcast(shadow, &map->shape, &operands->views[at]);
+        else
+            operands->views[at] = map->inputs[at].index;
+    }
+    for (int i = 0; i < action->output_count; i++, at++) {
+        struct shadow *shadow = &frame->shadows[action->outputs[i]];
+        int donor = find_donor(frame, action, i);
+        if (donor >= 0)
+            *shadow = shadow_share(&frame->shadows[donor]);
+        else
+            TRY(frame_create(frame, backend, action->outputs[i]));
+        operands->shadows[at] = shadow;
+        operands->accesses[at] =
+            (struct access){shadow->buffer, donor >= 0 ? ACCESS_UPDATE : ACCESS_OVERWRITE, NULL};
+        operands->views[at] = shadow_view(shadow, NULL);
+    }
+    operands->count = at;
+    return MTEN_OK;
+}
+
 mten_status run_map(struct frame *frame, const struct backend *backend, const struct action *action) {
     const struct map_action *map = action->map;
-    struct shadow *output = &frame->shadows[action->outputs[0]];
-    int donor = action->kind == ACTION_MAP ? find_donor(frame, action) : -1;
-    if (donor >= 0)
-        *output = shadow_share(&frame->shadows[donor]);
-    else
-        TRY(frame_create(frame, backend, action->outputs[0]));
-
-    /* The views and accesses of the inputs, then of the output. */
-    struct view views[MAP_MAX_INPUTS + 1];
-    struct access accesses[MAP_MAX_INPUTS + 2];
-    const struct shadow *shadows[MAP_MAX_INPUTS + 1];
-    int count = map->map.input_count;
-    for (int i = 0; i < count; i++) {
-        int input = map->inputs[i].input;
-        shadows[i] = input < 0 ? NULL : &frame->shadows[action->inputs[input]];
-        accesses[i] = (struct access){shadows[i] ? shadows[i]->buffer : NULL, ACCESS_READ, NULL};
-        if (shadows[i])
-            broadcast(shadows[i], &map->shape, &views[i]);
-        else
-            views[i] = map->inputs[i].index;
-    }
-    shadows[count] = output;
-    views[count] = shadow_view(output, NULL);
-    accesses[count] = (struct access){output->buffer, donor >= 0 ? ACCESS_UPDATE : ACCESS_OVERWRITE, NULL};
-
+    struct map_operands operands;
+    TRY(list_operands(frame, backend, action, &operands));
     mten_scalar scalars[MAP_MAX_SCALARS];
-    for (int i = 0; i < map->map.scalar_count; i++) {
-        int operand = map->scalars[i].operand;
-        scalars[i] = operand < 0 ? map->scalars[i].constant : frame->run->call->operands[operand].scalar;
-    }
-    struct map_call call = {&map->map, map->shape, views, &views[count], scalars};
-    int64_t workspace_bytes = map_workspace(backend->kernels, action, &call);
-    TRY(resolve_with_workspace(backend, accesses, count + 1, workspace_bytes, frame->error));
-    for (int i = 0; i <= count; i++)
-        if (shadows[i]) views[i].data = first_element(shadows[i], &accesses[i]);
+    for (int i = 0; i < map->map.scalar_count; i++)
+        scalars[i] = frame_scalar(frame, &map->scalars[i]);
+    struct map_call call = {&map->map, map->shape, operands.views, &operands.views[map->map.input_count],
+                            scalars};
+    int count = operands.count;
+    TRY(resolve_with_workspace(backend, operands.accesses, count,
+                               map_workspace(backend->kernels, action, &call), frame->error));
+    for (int i = 0; i < count; i++)
+        if (operands.shadows[i])
+            operands.views[i].data = first_element(operands.shadows[i], &operands.accesses[i]);
     mten_status status =
-        launch_map(backend->kernels, action, &call, accesses[count + 1].address, frame->error);
-    finish_with_workspace(backend, accesses, count + 1);
+        launch_map(backend->kernels, action, &call, operands.accesses[count].address, frame->error);
+    finish_with_workspace(backend, operands.accesses, count);
     return status;
 }
 

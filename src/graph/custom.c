@@ -6,7 +6,7 @@
 static mten_status call_kernel(struct frame *frame, const struct backend *backend,
                                const struct action *action, const struct shadow *inputs,
                                const struct access *accesses) {
-    const struct custom_call *custom = frame->run->custom;
+    const struct custom_call *custom = frame->origins[action->origin].custom;
     mten_view input_views[MTEN_MAX_ARGUMENTS], output_views[MTEN_MAX_ARGUMENTS];
     for (int argument = 0, i = 0; argument < custom->argument_count; argument++) {
         input_views[argument] = (mten_view){0};
@@ -40,7 +40,8 @@ static mten_status resolve_and_call(struct frame *frame, const struct backend *b
     int count = 0;
     for (int i = 0; i < action->input_count; i++) {
         const struct shadow *given = &frame->shadows[action->inputs[i]];
-        if (frame->run->custom->strided_inputs || strides_are_dense(&given->shape, given->strides))
+        if (frame->origins[action->origin].custom->strided_inputs ||
+            strides_are_dense(&given->shape, given->strides))
             inputs[i] = shadow_share(given);
         else
             TRY(shadow_clone(backend, given, &inputs[i], frame->error));

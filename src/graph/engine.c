@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { RECIPE_LIMIT = 4096, STACK_KEY_WORDS = 64 };
+enum { RECIPE_LIMIT = 4096, GRAPH_LIMIT = 128, STACK_KEY_WORDS = 64 };
 
 /* Counts every word, and stores those that fit. */
 struct key {
@@ -89,10 +89,12 @@ static void drop_recipe(void *recipe) {
 void engine_init(struct engine *engine, int rank, int rank_count) {
     *engine = (struct engine){.specs = {.rank = rank},
                               .rank_count = rank_count,
-                              .recipes = {.limit = RECIPE_LIMIT, .drop = drop_recipe}};
+                              .recipes = {.limit = RECIPE_LIMIT, .drop = drop_recipe},
+                              .graph.compiled = {.limit = GRAPH_LIMIT, .drop = drop_recipe}};
 }
 
 void engine_free(struct engine *engine) {
+    graph_free(&engine->graph);
     cache_clear(&engine->recipes);
     spec_table_free(&engine->specs);
     ledger_free(&engine->ledger);

@@ -4,6 +4,7 @@
 
 #include "graph/custom.h"
 #include "graph/ledger.h"
+#include "graph/node.h"
 #include "graph/value.h"
 #include "ops/recipe.h"
 
@@ -13,6 +14,7 @@ struct engine {
     struct spec_table specs;
     struct cache recipes;
     struct ledger ledger;
+    struct graph graph;
     bool strict;
     int64_t recipe_builds;
 };
@@ -32,13 +34,23 @@ mten_status engine_prepare(struct engine *engine, const struct op_call *call, st
 struct run {
     const char *name; /* to book the traffic under */
     const struct op_call *call;
-    const struct recipe *recipe;
+    struct recipe *recipe;
     struct value *const *inputs; /* one for each operand; NULL for a scalar */
     const struct custom_call *custom;
 };
 
-/* Gives a reference to each of the recipe's results. An in-place call may write over input 0, if the caller
- * holds its only reference; the caller then drops that input for the result. */
+/* In lazy mode this adds a node and gives pending values; otherwise it is engine_run. */
+mten_status engine_call(struct engine *engine, const struct run *run, struct value **results,
+                        struct error *error);
+
+/* Collective. Runs the nodes that the values need; or all nodes. */
+mten_status engine_evaluate(struct engine *engine, int count, struct value *const *values,
+                            struct error *error);
+mten_status engine_flush(struct engine *engine, struct error *error);
+
+/* Runs the call now, after any pending inputs. Gives a reference to each of the recipe's results. An in-place
+ * call may write over input 0, if the caller holds its only reference; the caller then drops that input for
+ * the result. */
 mten_status engine_run(struct engine *engine, const struct run *run, struct value **results,
                        struct error *error);
 

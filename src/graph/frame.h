@@ -6,17 +6,31 @@
 
 struct frame {
     struct engine *engine;
-    const struct run *run;
+    const struct recipe *recipe;
+    const struct origin *origins;
     struct error *error;
-    /* One for each slot. Those of the operands are borrowed; the rest are released behind their last reader.
-     */
+    /* One for each slot. Those before `first_owned` are borrowed; the rest are released behind their last
+     * reader. */
     struct shadow *shadows;
-    int action;        /* the one that is running */
-    bool gives_target; /* the caller gives up operand 0, so its storage may be reused */
+    int first_owned;
+    bool gives_target;        /* the caller gives up slot 0, so its storage may be reused */
+    struct transit *transits; /* zeroed room for the recipe's transit_count */
+    int action;               /* the one that is running */
 };
 
+/* Runs every action. The shadows of the results are then ready. */
+mten_status frame_run(struct frame *frame);
+
+/* Releases the shadows that the frame still owns. */
+void frame_clear(struct frame *frame);
+
 static inline const struct spec *frame_spec(const struct frame *frame, int slot) {
-    return frame->run->recipe->slots[slot].spec;
+    return frame->recipe->slots[slot].spec;
+}
+
+static inline mten_scalar frame_scalar(const struct frame *frame, const struct map_scalar *scalar) {
+    return scalar->operand < 0 ? scalar->constant
+                               : frame->origins[scalar->origin].operands[scalar->operand].scalar;
 }
 
 /* Whether the running action may write over a slot: nothing else sees its storage, and no later action reads

@@ -70,7 +70,8 @@ mten_status run_paste(struct frame *frame, const struct backend *backend, const 
     const struct shadow *base = &frame->shadows[action->inputs[0]],
                         *piece = &frame->shadows[action->inputs[1]];
     struct shadow *output = &frame->shadows[action->outputs[0]];
-    if (shape_elements(&piece->shape) == 0 || frame_may_overwrite(frame, action->inputs[0]))
+    if (shape_elements(&piece->shape) == 0 ||
+        (base != piece && frame_may_overwrite(frame, action->inputs[0])))
         *output = shadow_share(base);
     else
         TRY(shadow_clone(backend, base, output, frame->error));

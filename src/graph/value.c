@@ -1,6 +1,8 @@
 /* Making and releasing values, and showing them to users. */
 #include "graph/value.h"
 
+#include "graph/node.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,6 +20,7 @@ mten_status value_create(struct spec *spec, struct shadow *shadow, struct value 
 
 void value_release(struct value *value) {
     if (!value || --value->references > 0) return;
+    if (value->node) node_free(value->node); /* one that is set aside belongs to its result */
     buffer_release(value->shadow.buffer);
     spec_release(value->spec);
     free(value);

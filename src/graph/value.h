@@ -14,6 +14,11 @@ struct value {
     /* The user may write the storage at any time, so it is never shared, and in-place ops write it where it
      * is. */
     bool exposed;
+
+    /* In lazy mode. */
+    struct node *node; /* what will compute it; NULL once it has its shadow */
+    int64_t uses;      /* by nodes, ever */
+    int number, reads; /* scratch for a walk over nodes; 0 otherwise */
 };
 
 /* Retains the spec, and takes over the shadow, also on failure. */

@@ -87,8 +87,8 @@ static mten_status save_shares(mten_tensor *shares, const char *path) {
     mten_context *context = shares->context;
     const struct spec *spec = tensor_spec(shares);
     void *elements = NULL;
-    mten_status status = MTEN_OK;
-    if (writes_elements(spec, context->rank)) {
+    mten_status status = mten_evaluate(1, &shares);
+    if (status == MTEN_OK && writes_elements(spec, context->rank)) {
         int64_t bytes = shape_elements(&spec->box.shape) * mten_dtype_bytes(spec->dtype);
         elements = malloc((size_t)bytes);
         if (!elements) return context_report(context, "npy_save", FAIL_MEMORY(&context->error));

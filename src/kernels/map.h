@@ -6,6 +6,7 @@
 #include "base/dtype.h"
 
 #include <stddef.h>
+#include <string.h>
 
 enum { MAP_MAX_INSTRUCTIONS = 96, MAP_MAX_INPUTS = 16, MAP_MAX_SCALARS = 16, MAP_MAX_OUTPUTS = 4 };
 
@@ -93,6 +94,15 @@ struct map {
     uint8_t outputs[MAP_MAX_OUTPUTS]; /* the instructions whose results are stored */
     struct map_instruction instructions[MAP_MAX_INSTRUCTIONS];
 };
+
+/* The index of the instruction, which is appended unless the map has it already; -1 if the map is full. */
+static inline int map_add(struct map *map, struct map_instruction instruction) {
+    for (int term = 0; term < map->count; term++)
+        if (memcmp(&map->instructions[term], &instruction, sizeof instruction) == 0) return term;
+    if (map->count == MAP_MAX_INSTRUCTIONS) return -1;
+    map->instructions[map->count] = instruction;
+    return map->count++;
+}
 
 static inline size_t map_bytes(const struct map *map) {
     return sizeof *map - (size_t)(MAP_MAX_INSTRUCTIONS - map->count) * sizeof *map->instructions;

@@ -1,22 +1,16 @@
 /* Appending slots, actions and results to a recipe. */
 #include "ops/builder.h"
 
+#include "base/array.h"
 #include "placement/notation.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* Room for one more item, or NULL with `items` left as it was. */
-static void *with_room(void *items, int count, int *capacity, size_t item_bytes) {
-    if (count < *capacity) return items;
-    void *grown = realloc(items, (size_t)(2 * count + 4) * item_bytes);
-    if (grown) *capacity = 2 * count + 4;
-    return grown;
-}
-
 mten_status build_slot(struct builder *builder, struct spec *spec, int *slot) {
     struct recipe *recipe = builder->recipe;
-    struct slot *slots = with_room(recipe->slots, recipe->slot_count, &builder->slot_capacity, sizeof *slots);
+    struct slot *slots =
+        array_with_room(recipe->slots, recipe->slot_count, &builder->slot_capacity, sizeof *slots);
     if (!slots) return FAIL_MEMORY(builder->error);
     recipe->slots = slots;
     *slot = recipe->slot_count++;
@@ -28,7 +22,7 @@ mten_status build_action(struct builder *builder, enum action_kind kind, int inp
                          int output_count, struct spec *const *outputs, struct action **action) {
     struct recipe *recipe = builder->recipe;
     struct action *actions =
-        with_room(recipe->actions, recipe->action_count, &builder->action_capacity, sizeof *actions);
+        array_with_room(recipe->actions, recipe->action_count, &builder->action_capacity, sizeof *actions);
     if (!actions) return FAIL_MEMORY(builder->error);
     recipe->actions = actions;
     int *slots = arena_take(&recipe->storage, (size_t)input_count + (size_t)output_count, sizeof *slots);
@@ -74,12 +68,6 @@ static mten_status refuse_move(struct builder *builder, const struct layout *fro
     return MTEN_ERROR_ARGUMENT;
 }
 
-static bool plan_is_local(const struct plan *plan) {
-    for (int i = 0; i < plan->step_count; i++)
-        if (plan->steps[i].kind != STEP_LOCAL) return false;
-    return true;
-}
-
 static mten_status move(struct builder *builder, int *slot, const struct layout *layout, bool must_be_local,
                         bool may_view) {
     const struct spec *from = slot_spec(builder, *slot);
@@ -90,8 +78,8 @@ static mten_status move(struct builder *builder, int *slot, const struct layout 
     action->move.may_view = may_view;
     TRY(plan_build(from->dtype, &from->layout, slot_layout(builder, *slot), builder->specs->rank,
                    &action->move.plan, builder->error));
-    return must_be_local && !plan_is_local(action->move.plan) ? refuse_move(builder, &from->layout, &to)
-                                                              : MTEN_OK;
+    return must_be_local && plan_has_traffic(action->move.plan) ? refuse_move(builder, &from->layout, &to)
+                                                                : MTEN_OK;
 }
 
 mten_status build_move(struct builder *builder, int *slot, const struct layout *layout) {
@@ -130,7 +118,7 @@ mten_status build_result(struct builder *builder, int slot) {
         TRY(move(builder, &slot, builder->wanted, builder->strict && builder->call->in_place, false));
     struct recipe *recipe = builder->recipe;
     int *results =
-        with_room(recipe->results, recipe->result_count, &builder->result_capacity, sizeof *results);
+        array_with_room(recipe->results, recipe->result_count, &builder->result_capacity, sizeof *results);
     if (!results) return FAIL_MEMORY(builder->error);
     recipe->results = results;
     results[recipe->result_count++] = slot;

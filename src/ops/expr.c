@@ -18,15 +18,10 @@ static int overflow(struct expr *expr) {
     return 0;
 }
 
-/* Reuses an equal instruction. */
 static int emit(struct expr *expr, enum map_op op, mten_dtype dtype, int a, int b, int c) {
-    struct map *map = &expr->map;
     struct map_instruction instruction = {(uint8_t)op, (uint8_t)dtype, {(uint8_t)a, (uint8_t)b, (uint8_t)c}};
-    for (int term = 0; term < map->count; term++)
-        if (memcmp(&map->instructions[term], &instruction, sizeof instruction) == 0) return term;
-    if (map->count == MAP_MAX_INSTRUCTIONS) return overflow(expr);
-    map->instructions[map->count] = instruction;
-    return map->count++;
+    int term = map_add(&expr->map, instruction);
+    return term < 0 ? overflow(expr) : term;
 }
 
 static int read_source(struct expr *expr, enum map_op op, int source, mten_dtype dtype) {
@@ -52,7 +47,7 @@ int expr_load(struct expr *expr, int slot, mten_dtype dtype) {
 }
 
 int expr_constant(struct expr *expr, mten_scalar value, mten_dtype dtype) {
-    return read_scalar(expr, (struct map_scalar){-1, value}, dtype);
+    return read_scalar(expr, (struct map_scalar){.operand = -1, .constant = value}, dtype);
 }
 
 int expr_index(struct expr *expr, int dim) {

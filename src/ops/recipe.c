@@ -59,7 +59,7 @@ static bool keeps_layout(const struct op_call *call) {
     return call->in_place && !op_grows(call->op);
 }
 
-static void find_last_readers(struct recipe *recipe) {
+void recipe_finish(struct recipe *recipe) {
     for (int index = 0; index < recipe->action_count; index++) {
         const struct action *action = &recipe->actions[index];
         for (int i = 0; i < action->input_count; i++)
@@ -74,7 +74,7 @@ static mten_status lower(struct builder *builder, const struct op_call *call) {
         TRY(build_slot(builder, call->operands[i].spec, &slot));
     if (keeps_layout(call)) builder->wanted = slot_layout(builder, 0);
     TRY(call->op->lower(builder, call));
-    find_last_readers(builder->recipe);
+    recipe_finish(builder->recipe);
     return MTEN_OK;
 }
 
@@ -96,10 +96,13 @@ mten_status recipe_build(struct spec_table *specs, const struct op_call *call, b
 
 void recipe_release(struct recipe *recipe) {
     if (!recipe || --recipe->references > 0) return;
-    for (int i = 0; i < recipe->action_count; i++)
+    for (int i = 0; i < recipe->part_count; i++)
+        recipe_release(recipe->parts[i]);
+    for (int i = 0; i < recipe->action_count && !recipe->parts; i++)
         if (recipe->actions[i].kind == ACTION_MOVE) plan_destroy(recipe->actions[i].move.plan);
     for (int i = 0; i < recipe->slot_count; i++)
         spec_release(recipe->slots[i].spec);
+    free(recipe->parts);
     free(recipe->slots);
     free(recipe->actions);
     free(recipe->results);

@@ -8,7 +8,9 @@
 #include "redistribute/plan.h"
 
 enum action_kind {
-    ACTION_MOVE, /* the only one that involves other ranks, or ranks outside the mesh */
+    ACTION_MOVE,  /* this and its two halves alone involve other ranks, or ranks outside the mesh */
+    ACTION_BEGIN, /* its output has no contents until the ACTION_WAIT, which has no inputs */
+    ACTION_WAIT,
     ACTION_MAP,
     ACTION_REDUCE,
     ACTION_SCAN,
@@ -31,6 +33,7 @@ struct map_input {
 struct map_scalar {
     int operand; /* -1 for a constant */
     mten_scalar constant;
+    int origin;
 };
 
 struct map_action {
@@ -53,12 +56,14 @@ struct window {
 
 struct action {
     enum action_kind kind;
+    int origin; /* in a joined recipe, the call that it comes from */
     int input_count, output_count;
     int *inputs, *outputs; /* slots */
     union {
         struct {
             struct plan *plan;
             bool may_view; /* the output may keep the input's larger buffer alive */
+            int transit;   /* pairs the two halves */
         } move;
         struct map_action *map;
         struct window view;
@@ -83,11 +88,17 @@ struct recipe {
     struct action *actions;
     int *results;
     struct arena storage;
+    /* A recipe that was joined from others keeps them, and borrows their plans and maps. */
+    int part_count, transit_count;
+    struct recipe **parts;
 };
 
 /* Checks the call and lowers it. With `strict`, no input may move between ranks unasked. */
 mten_status recipe_build(struct spec_table *specs, const struct op_call *call, bool strict,
                          struct recipe **recipe, struct error *error);
+
+/* Sets the last readers, once the actions and results are final. */
+void recipe_finish(struct recipe *recipe);
 
 void recipe_release(struct recipe *recipe);
 

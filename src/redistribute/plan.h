@@ -64,6 +64,11 @@ mten_status plan_build(mten_dtype dtype, const struct layout *from, const struct
                        struct plan **plan, struct error *error);
 void plan_destroy(struct plan *plan);
 
+/* Whether data passes between some ranks; the same on all. */
+static inline bool plan_has_traffic(const struct plan *plan) {
+    return plan->steps[0].kind != STEP_LOCAL || (plan->step_count > 1 && plan->steps[1].kind != STEP_LOCAL);
+}
+
 /* The whole job's view of a plan, in time linear in the ranks. Bytes from other ranks only; a count that
  * would overflow saturates. An all-reduce over n ranks counts as a reduce-scatter and an all-gather of flat
  * chunks of ceil(elements / n). */

@@ -2,6 +2,7 @@
 #include "tensor/call.h"
 
 #include "tensor/handle.h"
+#include "tensor/observer.h"
 
 enum { FEW = 4, DESCRIBED_OPERANDS = 4 };
 
@@ -63,6 +64,7 @@ static mten_status hand_out(mten_context *context, const struct call *call, int 
     if (call->in_place) {
         value_release(call->arguments[0].tensor->value);
         call->arguments[0].tensor->value = values[0];
+        handle_touch(call->arguments[0].tensor);
         return MTEN_OK;
     }
     mten_status status = MTEN_OK;
@@ -98,12 +100,13 @@ static mten_status execute(mten_context *context, const struct call *call, struc
     if (!call->in_place && recipe->result_count != result_count)
         return FAIL_ARGUMENT(&context->error, "it gives %d results, not %d", recipe->result_count,
                              result_count);
+    TRY(observers_before(context, call));
     struct run run = {name_of(call), &op_call, recipe, values, call->custom};
-    struct device *cuda = context->engine.cuda.device;
-    if (cuda) cuda->ops->range_begin(cuda, run.name);
-    mten_status status = engine_run(&context->engine, &run, values + call->count, &context->error);
-    if (cuda) cuda->ops->range_end(cuda);
-    return status == MTEN_OK ? hand_out(context, call, result_count, values + call->count, results) : status;
+    recipe->references++; /* running the graph first may prepare other recipes */
+    mten_status status = engine_call(&context->engine, &run, values + call->count, &context->error);
+    recipe_release(recipe);
+    if (status == MTEN_OK) status = hand_out(context, call, result_count, values + call->count, results);
+    return observers_after(context, call, status, result_count, results);
 }
 
 static mten_status find_room_and_execute(mten_context *context, const struct call *call, int result_count,

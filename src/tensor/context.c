@@ -15,7 +15,7 @@ void context_poison(mten_context *context) {
 mten_status context_report(mten_context *context, const char *name, mten_status status) {
     if (status == MTEN_OK) return MTEN_OK;
     error_prefix(&context->error, "%s", name);
-    if (status_poisons(status)) context_poison(context);
+    if (status_poisons(status) || context->engine.graph.broken) context_poison(context);
     error_prefix(&context->error, "rank %d", context->rank);
     return status;
 }
@@ -67,7 +67,8 @@ mten_status options_copy(void *ours, size_t our_bytes, const void *given, struct
 mten_status mten_sync(mten_context *context) {
     if (!context) return MTEN_ERROR_ARGUMENT;
     TRY(context_enter(context));
-    mten_status status = memory_sync(context->memory, &context->error);
+    mten_status status = engine_flush(&context->engine, &context->error);
+    if (status == MTEN_OK) status = memory_sync(context->memory, &context->error);
     if (status == MTEN_OK) status = comm_agree(context->comm, status, &context->error);
     return context_leave(context, "sync", status);
 }

@@ -27,6 +27,7 @@ struct mten_context {
     struct error poison; /* the failure that poisoned the context, or MTEN_OK */
     bool busy;           /* inside a call, so that a callback cannot make another */
 
+    struct observer *observers;
     mten_mesh *meshes;
     mten_custom *customs;
     mten_request *requests; /* in flight, oldest first */
@@ -34,7 +35,7 @@ struct mten_context {
 
     mten_tensor *newest;         /* of the list of all handles */
     _Atomic(mten_tensor *) dead; /* released by any thread, to be freed by the next call */
-    int64_t next_id;
+    int64_t last_id, next_age;
     int scope_depth;
 };
 

@@ -18,6 +18,9 @@ static int take_readings(const mten_context *context, struct reading *readings) 
         {"kernels", counters->kernels},
         {"compiles", counters->compiles},
         {"lowerings", context->engine.recipe_builds},
+        {"graph_compiles", context->engine.graph.counters.compiles},
+        {"graph_cache_hits", context->engine.graph.counters.cache_hits},
+        {"graph_trims", context->engine.graph.counters.trims},
         {"collectives", traffic.calls},
         {"sent_bytes", traffic.sent_bytes},
         {"received_bytes", traffic.received_bytes},
@@ -63,5 +66,6 @@ void mten_counters_reset(mten_context *context) {
     int64_t held = context->counters.device_bytes;
     context->counters = (struct counters){.device_bytes = held, .device_bytes_peak = held};
     context->engine.recipe_builds = 0;
+    context->engine.graph.counters = (struct graph_counters){0};
     ledger_reset(&context->engine.ledger);
 }

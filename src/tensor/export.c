@@ -3,7 +3,14 @@
 
 #include <inttypes.h>
 
+/* Running the graph is collective, so a local call cannot do it. */
+static mten_status refuse_pending(const struct value *value, struct error *error) {
+    return value->node ? FAIL_ARGUMENT(error, "the tensor is pending; call mten_evaluate on all ranks first")
+                       : MTEN_OK;
+}
+
 static mten_status copy_out(mten_context *context, const struct value *value, void *data, int64_t bytes) {
+    TRY(refuse_pending(value, &context->error));
     const struct spec *spec = value->spec;
     int64_t needed = spec->member ? shape_elements(&spec->box.shape) * mten_dtype_bytes(spec->dtype) : 0;
     if (needed > 0 && (!data || bytes < needed))
@@ -17,11 +24,14 @@ static mten_status copy_out(mten_context *context, const struct value *value, vo
 static mten_status read_whole(mten_tensor *tensor, const char *name, void *data, int64_t bytes) {
     mten_context *context = tensor->context;
     const struct mesh *world;
-    struct value *whole;
-    TRY(context_world_mesh(context, MTEN_DEVICE_CPU, &world));
-    TRY(value_redistribute(context, name, tensor->value, world, &MTEN_PLACE(mten_replicate()), &whole));
+    struct value *whole = tensor->host_copy;
+    if (!whole) {
+        TRY(context_world_mesh(context, MTEN_DEVICE_CPU, &world));
+        TRY(value_redistribute(context, name, tensor->value, world, &MTEN_PLACE(mten_replicate()), &whole));
+        if (context->engine.graph.lazy && !tensor->value->exposed) tensor->host_copy = whole;
+    }
     mten_status status = data || bytes != 0 ? copy_out(context, whole, data, bytes) : MTEN_OK;
-    value_release(whole);
+    if (whole != tensor->host_copy) value_release(whole);
     return status;
 }
 
@@ -78,6 +88,8 @@ static mten_status acquire(mten_tensor *tensor, mten_access access, mten_view *v
         return FAIL_ARGUMENT(error, "%d is not an access", (int)access);
     if (tensor->view != VIEW_NONE)
         return FAIL_ARGUMENT(error, "the tensor has a view already; release that first");
+    TRY(refuse_pending(tensor->value, error));
+    if (access == MTEN_WRITE) handle_touch(tensor);
     if (access == MTEN_WRITE && !tensor->wrapped) TRY(unshare(tensor));
     struct value *value = tensor->value;
     void *address = NULL;

@@ -2,8 +2,22 @@
 #include "tensor/handle.h"
 
 #include "placement/draw.h"
+#include "tensor/observer.h"
 
 #include <stdlib.h>
+
+static void list(mten_context *context, mten_tensor *tensor) {
+    tensor->age = context->next_age++;
+    tensor->scope_depth = context->scope_depth;
+    tensor->older = context->newest;
+    if (context->newest) context->newest->newer = tensor;
+    context->newest = tensor;
+}
+
+static void unlist(mten_context *context, mten_tensor *tensor) {
+    *(tensor == context->newest ? &context->newest : &tensor->newer->older) = tensor->older;
+    if (tensor->older) tensor->older->newer = tensor->newer;
+}
 
 mten_status handle_create(mten_context *context, struct value *value, mten_tensor **tensor) {
     mten_tensor *made = malloc(sizeof *made);
@@ -11,20 +25,27 @@ mten_status handle_create(mten_context *context, struct value *value, mten_tenso
         value_release(value);
         return FAIL_MEMORY(&context->error);
     }
-    *made = (mten_tensor){.references = 1,
-                          .context = context,
-                          .value = value,
-                          .id = context->next_id++,
-                          .scope_depth = context->scope_depth,
-                          .older = context->newest};
-    if (context->newest) context->newest->newer = made;
-    *tensor = context->newest = made;
+    *made = (mten_tensor){.references = 1, .context = context, .value = value, .id = ++context->last_id};
+    list(context, made);
+    *tensor = made;
     return MTEN_OK;
 }
 
+void handle_publish(mten_tensor *tensor) {
+    unlist(tensor->context, tensor);
+    list(tensor->context, tensor);
+}
+
+void handle_touch(mten_tensor *tensor) {
+    tensor->generation++;
+    value_release(tensor->host_copy);
+    tensor->host_copy = NULL;
+}
+
 static void destroy(mten_context *context, mten_tensor *tensor) {
-    *(tensor == context->newest ? &context->newest : &tensor->newer->older) = tensor->older;
-    if (tensor->older) tensor->older->newer = tensor->newer;
+    observers_released(context, tensor);
+    unlist(context, tensor);
+    value_release(tensor->host_copy);
     handle_drop_view(tensor);
     value_release(tensor->value);
     free(tensor);
@@ -70,7 +91,7 @@ mten_tensor *mten_tensor_keep(mten_tensor *tensor) {
 }
 
 mten_scope mten_scope_begin(mten_context *context) {
-    return context ? (mten_scope){context, context->next_id, ++context->scope_depth} : (mten_scope){0};
+    return context ? (mten_scope){context, context->next_age, ++context->scope_depth} : (mten_scope){0};
 }
 
 /* Handles are listed by age, so those made inside the scope are the newest. */
@@ -78,7 +99,7 @@ void mten_scope_end(mten_scope scope) {
     mten_context *context = scope.context;
     if (!context || context->busy || scope.depth < 1 || scope.depth > context->scope_depth) return;
     handles_collect(context);
-    for (mten_tensor *tensor = context->newest, *older; tensor && tensor->id >= scope.first_id;
+    for (mten_tensor *tensor = context->newest, *older; tensor && tensor->age >= scope.first;
          tensor = older) {
         older = tensor->older;
         if (tensor->scope_depth < scope.depth) continue;
@@ -86,6 +107,14 @@ void mten_scope_end(mten_scope scope) {
         if (drop_reference(tensor)) destroy(context, tensor);
     }
     context->scope_depth = scope.depth - 1;
+}
+
+int64_t mten_tensor_id(const mten_tensor *tensor) {
+    return tensor ? tensor->id : 0;
+}
+
+int64_t mten_tensor_generation(const mten_tensor *tensor) {
+    return tensor ? tensor->generation : 0;
 }
 
 mten_dtype mten_tensor_dtype(const mten_tensor *tensor) {

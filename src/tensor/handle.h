@@ -8,13 +8,16 @@ struct mten_tensor {
     atomic_long references;
     mten_context *context;
     struct value *value;
-    int64_t id;
+    int64_t id, generation;
+    int64_t age;     /* rises along the list of handles */
     int scope_depth; /* of the scope that owns a reference; 0 for none */
     mten_tensor *older, *newer, *next_dead;
 
     struct buffer *acquired; /* fixed for the user's view */
     enum { VIEW_NONE, VIEW_READ, VIEW_WRITE } view;
     bool wrapped;
+
+    struct value *host_copy; /* in lazy mode, the whole value as it was last read */
 
     bool growable;
     int grow_dim;
@@ -27,6 +30,12 @@ static inline struct spec *tensor_spec(const mten_tensor *tensor) {
 
 /* Takes over the value, also on failure. The innermost scope owns the handle. */
 mten_status handle_create(mten_context *context, struct value *value, mten_tensor **tensor);
+
+/* Makes the innermost scope own a handle that was held back, as if it were made now. */
+void handle_publish(mten_tensor *tensor);
+
+/* Notes that the tensor's value has changed. */
+void handle_touch(mten_tensor *tensor);
 
 /* Frees the handles that were released; or all of them. */
 void handles_collect(mten_context *context);

@@ -2,6 +2,7 @@
 #include "base/util.h"
 #include "ops/builder.h"
 #include "tensor/handle.h"
+#include "tensor/observer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -72,12 +73,19 @@ static mten_status read_value(mten_context *context, struct spec *spec, const st
     return agree_on_value(context, spec, &shadow, status, value);
 }
 
+/* Takes over the value. */
+static mten_status hand_out(mten_context *context, struct value *value, mten_tensor **tensor) {
+    TRY(handle_create(context, value, tensor));
+    (*tensor)->wrapped = value->exposed;
+    return observers_imported(context, tensor);
+}
+
 mten_status tensor_from_source(mten_context *context, struct spec *spec, const struct box_source *source,
                                mten_status status, mten_tensor **tensor) {
     struct value *value, *whole = NULL;
     if (source->gives_terms || !layout_axes(&spec->layout, MTEN_PARTIAL)) {
         TRY(read_value(context, spec, source, status, &value));
-        return handle_create(context, value, tensor);
+        return hand_out(context, value, tensor);
     }
     /* The value is read into replicas, and then split into terms with no traffic. */
     struct layout reduced = layout_reduced(&spec->layout);
@@ -88,7 +96,7 @@ mten_status tensor_from_source(mten_context *context, struct spec *spec, const s
     if (status == MTEN_OK)
         status = value_redistribute(context, "load", whole, reduced.mesh, &spec->placements, &value);
     value_release(whole);
-    return status == MTEN_OK ? handle_create(context, value, tensor) : status;
+    return status == MTEN_OK ? hand_out(context, value, tensor) : status;
 }
 
 /* The user's side of a call that takes memory. */
@@ -178,9 +186,7 @@ static mten_status wrap_memory(struct user_memory *memory, mten_tensor **tensor)
     TRY(agree_on_value(context, memory->spec, &shadow, wrap_shadow(memory, &shadow, &context->error),
                        &value));
     value->exposed = true;
-    TRY(handle_create(context, value, tensor));
-    (*tensor)->wrapped = true;
-    return MTEN_OK;
+    return hand_out(context, value, tensor);
 }
 
 static mten_tensor *import(const char *name, mten_status (*make)(struct user_memory *, mten_tensor **),

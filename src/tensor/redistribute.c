@@ -2,6 +2,7 @@
 #include "graph/transit.h"
 #include "tensor/call.h"
 #include "tensor/handle.h"
+#include "tensor/observer.h"
 
 #include <stdlib.h>
 
@@ -10,6 +11,8 @@ struct mten_request {
     mten_request *next;
     struct recipe *recipe;
     struct transit transit;
+    mten_tensor
+        *result; /* made at the start, so that observers see one op; it has no contents until the wait */
 };
 
 static const char NAME[] = "redistribute";
@@ -38,6 +41,7 @@ mten_status value_redistribute(mten_context *context, const char *name, struct v
     struct attributes attributes = {.mesh = mesh, .placements = *placements};
     struct op_call call = {&op_redistribute, false, 1, &(struct operand){.spec = value->spec}, &attributes};
     struct recipe *recipe;
+    TRY(engine_evaluate(&context->engine, 1, &value, &context->error));
     TRY(engine_prepare(&context->engine, &call, &recipe, &context->error));
     return engine_run(&context->engine, &(struct run){name, &call, recipe, &value, NULL}, moved,
                       &context->error);
@@ -63,17 +67,25 @@ static mten_status start(mten_request *request, const struct value *value) {
     return status;
 }
 
-static mten_status begin(mten_tensor *tensor, const struct attributes *attributes, mten_request **made) {
-    mten_context *context = tensor->context;
-    struct op_call call = {&op_redistribute, false, 1, &(struct operand){.spec = tensor_spec(tensor)},
-                           attributes};
-    struct recipe *recipe;
-    TRY(engine_prepare(&context->engine, &call, &recipe, &context->error));
+static mten_status make_result(mten_request *request) {
+    mten_context *context = request->context;
+    const struct recipe *recipe = request->recipe;
+    struct value *value;
+    TRY(value_create(recipe->slots[recipe->results[0]].spec, &(struct shadow){0}, &value, &context->error));
+    TRY(handle_create(context, value, &request->result));
+    request->result->scope_depth = 0;
+    return MTEN_OK;
+}
+
+static mten_status enlist(mten_context *context, struct recipe *recipe, const struct value *value,
+                          mten_request **made) {
     mten_request *request = malloc(sizeof *request);
     if (!request) return FAIL_MEMORY(&context->error);
     *request = (mten_request){.context = context, .recipe = recipe};
-    mten_status status = start(request, tensor->value);
+    mten_status status = make_result(request);
+    if (status == MTEN_OK) status = start(request, value);
     if (status != MTEN_OK) {
+        mten_tensor_release(request->result);
         free(request);
         return status;
     }
@@ -82,6 +94,24 @@ static mten_status begin(mten_tensor *tensor, const struct attributes *attribute
     while (*end)
         end = &(*end)->next;
     *made = *end = request;
+    return MTEN_OK;
+}
+
+static mten_status begin(mten_tensor *tensor, const struct attributes *attributes, mten_request **made) {
+    mten_context *context = tensor->context;
+    struct op_call op_call = {&op_redistribute, false, 1, &(struct operand){.spec = tensor_spec(tensor)},
+                              attributes};
+    struct call call = {&op_redistribute, false, 1, &(struct argument){.tensor = tensor}, attributes, NULL};
+    struct recipe *recipe;
+    TRY(engine_evaluate(&context->engine, 1, &tensor->value, &context->error));
+    TRY(engine_prepare(&context->engine, &op_call, &recipe, &context->error));
+    TRY(observers_before(context, &call));
+    mten_request *request = NULL;
+    mten_status status = enlist(context, recipe, tensor->value, &request);
+    mten_tensor *result = request ? mten_tensor_retain(request->result) : NULL;
+    TRY(observers_after(context, &call, status, 1, &result));
+    mten_tensor_release(result);
+    *made = request;
     return MTEN_OK;
 }
 
@@ -98,18 +128,17 @@ static void forget(mten_context *context, mten_request *request) {
     while (*link != request)
         link = &(*link)->next;
     *link = request->next;
+    mten_tensor_release(request->result);
     recipe_release(request->recipe);
     free(request);
 }
 
 static mten_status finish(mten_request *request, mten_tensor **tensor) {
-    mten_context *context = request->context;
-    const struct recipe *recipe = request->recipe;
-    struct shadow shadow;
-    struct value *value;
-    TRY(transit_wait(&request->transit, &shadow, &context->error));
-    TRY(value_create(recipe->slots[recipe->results[0]].spec, &shadow, &value, &context->error));
-    return handle_create(context, value, tensor);
+    TRY(transit_wait(&request->transit, &request->result->value->shadow, &request->context->error));
+    handle_publish(request->result);
+    *tensor = request->result;
+    request->result = NULL;
+    return MTEN_OK;
 }
 
 mten_tensor *mten_redistribute_wait(mten_request *request) {

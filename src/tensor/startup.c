@@ -1,6 +1,7 @@
 /* Making and destroying a context. Every step of the start is agreed, so all ranks get a context or none
  * does. */
 #include "tensor/handle.h"
+#include "tensor/observer.h"
 
 #include <meshten/mpi.h>
 
@@ -53,6 +54,8 @@ static mten_status compare_settings(mten_context *context, const struct settings
         const char *name;
         int64_t value;
     } shared[] = {{"the device", settings->device},
+                  {"MTEN_LAZY", settings->lazy},
+                  {"MTEN_GRAPH_NODES", settings->graph_nodes},
                   {"MTEN_TRANSPORT", settings->transport},
                   {"MTEN_MESSAGE_BYTES", settings->message_bytes},
                   {"MTEN_STAGING_BYTES", settings->staging_bytes}};
@@ -130,6 +133,8 @@ static mten_status start(mten_context *context, const void *mpi_comm, const mten
     TRY(comm_agree(comm, status, &context->error));
     TRY(compare_settings(context, &settings));
     context->settings = settings;
+    context->engine.graph.lazy = settings.lazy != 0;
+    context->engine.graph.limit = (int)settings.graph_nodes;
     TRY(choose_device(context, &options));
     return start_backends(context, &options);
 }
@@ -176,6 +181,7 @@ void mten_context_destroy(mten_context *context) {
         context_report(context, "destroy", memory_sync(context->memory, &context->error));
     bool abandon = context->poison.status != MTEN_OK;
     handles_free(context);
+    observers_free(context);
     engine_free(&context->engine);
     meshes_free(context);
     free_backends(context, abandon);

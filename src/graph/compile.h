@@ -1,0 +1,61 @@
+/* Compiling a batch of nodes: their recipes are joined into one, which passes then improve. Private to this
+ * folder.
+ *
+ * The passes that decide the collectives come first, and see only what all ranks agree on. Those that follow
+ * may use which results this rank keeps, and never drop or reorder a collective. */
+#ifndef GRAPH_COMPILE_H
+#define GRAPH_COMPILE_H
+
+#include "graph/node.h"
+#include "ops/builder.h"
+
+struct batch {
+    int node_count, leaf_count, value_count;
+    struct node **nodes;
+    /* The inputs that have contents already, and then every result. A value's number is its index plus 1. */
+    struct value **values;
+};
+
+/* Whether anything but the batch's own nodes holds a result. */
+static inline bool value_is_kept(const struct value *value) {
+    return value->references > 1 + value->reads;
+}
+
+/* The recipe's operands are the leaves, its origins the nodes, and its results the kept values. */
+mten_status batch_compile(const struct batch *batch, struct spec_table *specs, struct recipe **recipe,
+                          struct error *error);
+
+/* A recipe that is being joined. */
+struct joiner {
+    struct builder builder;
+    int part_capacity;
+};
+
+/* Whether every rank must run the action, in the same order. */
+static inline bool action_is_collective(const struct action *action) {
+    return action->kind <= ACTION_WAIT && !action->move.plan->is_view;
+}
+
+/* Whether data passes between some ranks. */
+bool action_has_traffic(const struct action *action);
+
+/* Appends a part's actions. `slots` has an entry for each of its slots: the joined one, or -1 for a new one
+ * to be made. */
+mten_status join_part(struct joiner *joiner, struct recipe *part, int origin, int *slots);
+mten_status join_action(struct joiner *joiner, const struct action *action);
+
+/* Takes the actions out of the recipe, for a pass that appends them anew. They lie in scratch memory. */
+mten_status join_restart(struct joiner *joiner, struct action **actions, int *count);
+
+/* For each slot, the action that makes it (-1 for none) and the first that reads it (the count of actions for
+ * none). */
+mten_status join_trace_slots(struct joiner *joiner, int **makers, int **first_readers);
+
+/* Small all-reduces that are ready together become one. */
+mten_status pass_bucket(struct joiner *joiner);
+/* Moves are split in two, begun early and waited for late. */
+mten_status pass_overlap(struct joiner *joiner);
+/* Maps are folded into the maps, reductions and scans that read them. */
+mten_status pass_fuse(struct joiner *joiner);
+
+#endif

@@ -1,0 +1,210 @@
+/* Running pending nodes: choosing them, finding or compiling their joined recipe, and filling in their
+ * values. */
+#include "graph/compile.h"
+#include "graph/frame.h"
+#include "graph/transit.h"
+
+/* The node of a pending redistribution that nothing else has used, or NULL. */
+static struct node *bypassable(const struct value *value) {
+    return value->node && value->node->op == &op_redistribute && value->uses == 1 && !value->node->wanted
+               ? value->node
+               : NULL;
+}
+
+/* Makes a redistribution start from the input of the one before it. Back to the same layout, nothing is left
+ * to do. */
+static mten_status bypass(struct engine *engine, struct node *node, struct node *middle,
+                          struct error *error) {
+    struct value *source = middle->inputs[0];
+    const struct spec *target = node->results[0]->spec;
+    struct attributes attributes = {.mesh = target->layout.mesh, .placements = target->placements};
+    struct op_call call = {&op_redistribute, false, 1, &(struct operand){.spec = source->spec}, &attributes};
+    struct recipe *recipe;
+    TRY(engine_prepare(engine, &call, &recipe, error));
+    recipe->references++;
+    recipe_release(node->recipe);
+    node->recipe = recipe;
+    value_release(node->inputs[0]);
+    node->inputs[0] = value_retain(source);
+    source->uses++;
+    middle->set_aside = true;
+    return MTEN_OK;
+}
+
+static mten_status merge_redistributions(struct engine *engine, struct error *error) {
+    struct graph *graph = &engine->graph;
+    mten_status status = MTEN_OK;
+    for (int i = 0; i < graph->count && status == MTEN_OK; i++) {
+        struct node *node = graph->nodes[i];
+        struct node *middle = node->op == &op_redistribute ? bypassable(node->inputs[0]) : NULL;
+        if (middle) status = bypass(engine, node, middle, error);
+    }
+    int kept = 0;
+    for (int i = 0; i < graph->count; i++) {
+        struct node *node = graph->nodes[i];
+        if (node->set_aside)
+            value_release(node->results[0]);
+        else
+            graph->nodes[kept++] = node;
+    }
+    graph->count = kept;
+    return status;
+}
+
+/* Moves the wanted nodes, and all that they depend on, out of the graph. */
+static void take_nodes(struct graph *graph, bool all, struct batch *batch) {
+    for (int i = graph->count - 1; i >= 0; i--) {
+        struct node *node = graph->nodes[i];
+        node->wanted |= all;
+        for (int j = 0; node->wanted && j < node->recipe->operand_count; j++)
+            if (node->inputs[j] && node->inputs[j]->node) node->inputs[j]->node->wanted = true;
+    }
+    int left = 0;
+    for (int i = 0; i < graph->count; i++) {
+        struct node *node = graph->nodes[i];
+        *(node->wanted ? &batch->nodes[batch->node_count++] : &graph->nodes[left++]) = node;
+    }
+    graph->count = left;
+}
+
+static void number_values(struct batch *batch) {
+    for (int i = 0; i < batch->node_count; i++) {
+        const struct node *node = batch->nodes[i];
+        for (int j = 0; j < node->recipe->operand_count; j++) {
+            struct value *input = node->inputs[j];
+            if (!input || input->reads++ > 0 || input->node) continue;
+            batch->values[batch->value_count++] = input;
+            input->number = batch->value_count;
+        }
+    }
+    batch->leaf_count = batch->value_count;
+    for (int i = 0; i < batch->node_count; i++) {
+        for (int j = 0; j < batch->nodes[i]->recipe->result_count; j++) {
+            batch->values[batch->value_count++] = batch->nodes[i]->results[j];
+            batch->nodes[i]->results[j]->number = batch->value_count;
+        }
+    }
+}
+
+/* The structure of a batch: its recipes, how they are wired, and which results are kept. Scalars are no part
+ * of it. */
+static size_t write_key(const struct batch *batch, int64_t *key) {
+    size_t count = 0;
+    for (int i = 0; i < batch->node_count; i++) {
+        const struct node *node = batch->nodes[i];
+        key[count++] = (intptr_t)node->recipe;
+        for (int j = 0; j < node->recipe->operand_count; j++)
+            key[count++] = node->inputs[j] ? node->inputs[j]->number : 0;
+        for (int j = 0; j < node->recipe->result_count; j++)
+            key[count++] = value_is_kept(node->results[j]);
+    }
+    return count * sizeof *key;
+}
+
+static mten_status find_or_compile(struct engine *engine, const struct batch *batch, int64_t *key,
+                                   struct recipe **recipe, struct error *error) {
+    struct graph *graph = &engine->graph;
+    size_t key_bytes = write_key(batch, key);
+    *recipe = cache_find(&graph->compiled, key, key_bytes);
+    graph->counters.cache_hits += *recipe != NULL;
+    if (*recipe) return MTEN_OK;
+    TRY(batch_compile(batch, &engine->specs, recipe, error));
+    graph->counters.compiles++;
+    if (cache_add(&graph->compiled, key, key_bytes, *recipe)) return MTEN_OK;
+    recipe_release(*recipe);
+    return FAIL_MEMORY(error);
+}
+
+/* Leaves the kept results, retained, at the front of the values. Detaching the nodes before the run frees
+ * every value that only they held, so that its storage can be reused or dropped behind its last reader. */
+static void hand_over(struct batch *batch, struct shadow *shadows) {
+    int kept = 0;
+    for (int i = 0; i < batch->value_count; i++) {
+        struct value *value = batch->values[i];
+        if (i < batch->leaf_count && shadows) shadows[i] = shadow_share(&value->shadow);
+        if (i >= batch->leaf_count && value_is_kept(value)) batch->values[kept++] = value_retain(value);
+        value->number = value->reads = 0;
+    }
+    batch->value_count = kept;
+    for (int i = 0; i < batch->node_count; i++)
+        node_detach(batch->nodes[i]);
+}
+
+static mten_status prepare_frame(struct engine *engine, const struct batch *batch, size_t words,
+                                 struct arena *scratch, struct frame *frame) {
+    int64_t *key = arena_take(scratch, words, sizeof *key);
+    struct origin *origins = arena_take(scratch, (size_t)batch->node_count, sizeof *origins);
+    if (!key || !origins) return FAIL_MEMORY(frame->error);
+    for (int i = 0; i < batch->node_count; i++)
+        origins[i] = batch->nodes[i]->origin;
+    struct recipe *recipe;
+    TRY(find_or_compile(engine, batch, key, &recipe, frame->error));
+    frame->recipe = recipe;
+    frame->origins = origins;
+    frame->transits = arena_take(scratch, (size_t)recipe->transit_count, sizeof *frame->transits);
+    if (frame->transits)
+        frame->shadows = arena_take(scratch, (size_t)recipe->slot_count, sizeof *frame->shadows);
+    return frame->shadows ? MTEN_OK : FAIL_MEMORY(frame->error);
+}
+
+static mten_status run_joined(struct frame *frame, const struct batch *batch) {
+    mten_status status = frame_run(frame);
+    for (int i = 0; i < batch->value_count && status == MTEN_OK; i++) {
+        const struct shadow *made = &frame->shadows[frame->recipe->results[i]];
+        if (made->buffer) batch->values[i]->shadow = shadow_share(made);
+    }
+    if (status != MTEN_OK) {
+        error_prefix(frame->error, "running the pending %s",
+                     frame->origins[frame->recipe->actions[frame->action].origin].name);
+        comm_announce_failure(frame->engine->cpu.comm,
+                              frame->error); /* before moves in flight are abandoned */
+    }
+    frame_clear(frame);
+    return status;
+}
+
+static mten_status run_nodes(struct engine *engine, bool all, struct arena *scratch, struct error *error) {
+    struct graph *graph = &engine->graph;
+    TRY(merge_redistributions(engine, error));
+    size_t words = 0; /* enough for the key, and for the values */
+    for (int i = 0; i < graph->count; i++)
+        words += 1 + (size_t)graph->nodes[i]->recipe->operand_count +
+                 (size_t)graph->nodes[i]->recipe->result_count;
+    struct batch batch = {.nodes = arena_take(scratch, (size_t)graph->count, sizeof *batch.nodes),
+                          .values = arena_take(scratch, words, sizeof *batch.values)};
+    if (!batch.nodes || !batch.values) return FAIL_MEMORY(error);
+    take_nodes(graph, all, &batch);
+    number_values(&batch);
+    struct frame frame = {.engine = engine, .error = error};
+    mten_status status = prepare_frame(engine, &batch, words, scratch, &frame);
+    hand_over(&batch, frame.shadows);
+    if (status == MTEN_OK) status = run_joined(&frame, &batch);
+    for (int i = 0; i < batch.value_count; i++)
+        value_release(batch.values[i]);
+    for (int i = 0; i < batch.node_count; i++)
+        node_free(batch.nodes[i]);
+    return status;
+}
+
+static mten_status flush(struct engine *engine, bool all, struct error *error) {
+    struct arena scratch = {0};
+    mten_status status = run_nodes(engine, all, &scratch, error);
+    arena_free(&scratch);
+    engine->graph.broken |= status != MTEN_OK;
+    return status;
+}
+
+mten_status engine_flush(struct engine *engine, struct error *error) {
+    return engine->graph.count > 0 ? flush(engine, true, error) : MTEN_OK;
+}
+
+mten_status engine_evaluate(struct engine *engine, int count, struct value *const *values,
+                            struct error *error) {
+    bool pending = false;
+    for (int i = 0; i < count; i++) {
+        if (!values[i] || !values[i]->node) continue;
+        TRY(graph_recall(&engine->graph, values[i], error));
+        pending = values[i]->node->wanted = true;
+    }
+    return pending ? flush(engine, false, error) : MTEN_OK;
+}

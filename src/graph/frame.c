@@ -1,0 +1,73 @@
+/* Running a recipe's actions in order, and ending the lives of its slots. */
+#include "graph/frame.h"
+
+#include "graph/transit.h"
+
+bool frame_may_overwrite(const struct frame *frame, int slot) {
+    bool ours = slot >= frame->first_owned || (slot == 0 && frame->gives_target);
+    return ours && frame->recipe->slots[slot].last_reader <= frame->action &&
+           shadow_is_writable(&frame->shadows[slot]);
+}
+
+mten_status frame_create(struct frame *frame, const struct backend *backend, int slot) {
+    const struct spec *spec = frame_spec(frame, slot);
+    return shadow_create(backend, spec->dtype, &spec->box.shape, &frame->shadows[slot], frame->error);
+}
+
+static mten_status run_move(struct frame *frame, const struct action *action) {
+    struct transit transit;
+    struct transit *kept = action->kind == ACTION_MOVE ? &transit : &frame->transits[action->move.transit];
+    if (action->kind != ACTION_WAIT) {
+        TRY(transit_begin(frame->engine, frame->origins[action->origin].name, frame->recipe, action,
+                          &frame->shadows[action->inputs[0]], &transit, frame->error));
+        *kept = transit;
+        if (action->kind == ACTION_BEGIN) return MTEN_OK;
+    }
+    mten_status status = transit_wait(kept, &frame->shadows[action->outputs[0]], frame->error);
+    *kept = (struct transit){0};
+    return status;
+}
+
+static mten_status run_action(struct frame *frame, const struct action *action) {
+    static mten_status (*const local[])(struct frame *, const struct backend *, const struct action *) = {
+        [ACTION_MAP] = run_map,       [ACTION_REDUCE] = run_map,  [ACTION_SCAN] = run_map,
+        [ACTION_MATMUL] = run_matmul, [ACTION_VIEW] = run_view,   [ACTION_RESHAPE] = run_reshape,
+        [ACTION_EMPTY] = run_empty,   [ACTION_PASTE] = run_paste, [ACTION_APPEND] = run_append,
+        [ACTION_CUSTOM] = run_custom,
+    };
+    if (action->kind <= ACTION_WAIT) return run_move(frame, action);
+    const struct spec *spec = frame_spec(frame, action->outputs[0]);
+    return spec->member ? local[action->kind](frame, engine_backend(frame->engine, spec), action) : MTEN_OK;
+}
+
+static void drop(struct shadow *shadow) {
+    buffer_release(shadow->buffer);
+    shadow->buffer = NULL;
+}
+
+static void drop_unneeded(struct frame *frame, const int *slots, int count) {
+    for (int i = 0; i < count; i++)
+        if (slots[i] >= frame->first_owned && frame->recipe->slots[slots[i]].last_reader <= frame->action)
+            drop(&frame->shadows[slots[i]]);
+}
+
+mten_status frame_run(struct frame *frame) {
+    struct device *cuda = frame->engine->cuda.device;
+    for (; frame->action < frame->recipe->action_count; frame->action++) {
+        const struct action *action = &frame->recipe->actions[frame->action];
+        if (cuda) cuda->ops->range_begin(cuda, frame->origins[action->origin].name);
+        mten_status status = run_action(frame, action);
+        if (cuda) cuda->ops->range_end(cuda);
+        TRY(status);
+        drop_unneeded(frame, action->inputs, action->input_count);
+        drop_unneeded(frame, action->outputs, action->output_count);
+    }
+    return MTEN_OK;
+}
+
+void frame_clear(struct frame *frame) {
+    for (int slot = frame->first_owned; slot < frame->recipe->slot_count; slot++)
+        drop(&frame->shadows[slot]);
+    for (int i = 0; i < frame->recipe->transit_count; i++)
+        transit_abandon(&frame->transits[i]);
+}

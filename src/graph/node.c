@@ -1,0 +1,103 @@
+/* Making, listing and freeing nodes. */
+#include "graph/node.h"
+
+#include "base/array.h"
+#include "base/util.h"
+
+#include <string.h>
+
+static size_t aligned(size_t bytes) {
+    return (size_t)round_up((int64_t)bytes, _Alignof(max_align_t));
+}
+
+/* Copies `bytes` to the cursor, and moves it on. */
+static void *place(char **cursor, const void *from, size_t bytes) {
+    void *placed = *cursor;
+    if (from && bytes > 0) memcpy(placed, from, bytes);
+    *cursor += aligned(bytes);
+    return placed;
+}
+
+static size_t custom_bytes(const struct custom_call *custom) {
+    size_t bytes = custom ? aligned(sizeof *custom) : 0;
+    for (int i = 0; custom && i < custom->argument_count; i++)
+        bytes += aligned(custom->plain_bytes[i]);
+    return bytes;
+}
+
+static const struct custom_call *place_custom(char **cursor, const struct custom_call *given) {
+    struct custom_call *custom = place(cursor, given, sizeof *given);
+    for (int i = 0; i < custom->argument_count; i++)
+        if (custom->plain[i]) custom->plain[i] = place(cursor, given->plain[i], given->plain_bytes[i]);
+    return custom;
+}
+
+mten_status node_create(const struct op_call *call, const struct origin *origin, struct recipe *recipe,
+                        struct value *const *inputs, struct node **node, struct error *error) {
+    size_t operand_bytes = (size_t)call->count * sizeof *call->operands;
+    size_t input_bytes = (size_t)call->count * sizeof *inputs,
+           result_bytes = (size_t)recipe->result_count * sizeof *inputs;
+    char *cursor = calloc(1, aligned(sizeof **node) + aligned(operand_bytes) + aligned(input_bytes) +
+                                 aligned(result_bytes) + custom_bytes(origin->custom));
+    if (!cursor) return FAIL_MEMORY(error);
+    struct node *made = place(&cursor, NULL, sizeof *made);
+    *made = (struct node){
+        .op = call->op, .in_place = call->in_place, .origin.name = origin->name, .recipe = recipe};
+    made->origin.operands = place(&cursor, call->operands, operand_bytes);
+    made->inputs = place(&cursor, inputs, input_bytes);
+    made->results = place(&cursor, NULL, result_bytes);
+    if (origin->custom) made->origin.custom = place_custom(&cursor, origin->custom);
+    recipe->references++;
+    for (int i = 0; i < call->count; i++)
+        if (inputs[i]) value_retain(inputs[i])->uses++;
+    for (int i = 0; i < recipe->result_count; i++) {
+        if (value_create(recipe->slots[recipe->results[i]].spec, &(struct shadow){0}, &made->results[i],
+                         error) != MTEN_OK) {
+            node_free(made);
+            return MTEN_ERROR_MEMORY;
+        }
+        made->results[i]->node = made;
+    }
+    *node = made;
+    return MTEN_OK;
+}
+
+void node_detach(struct node *node) {
+    for (int i = 0; i < node->recipe->result_count && node->results[i]; i++) {
+        node->results[i]->node = NULL;
+        if (!node->set_aside) value_release(node->results[i]);
+        node->results[i] = NULL;
+    }
+    for (int i = 0; i < node->recipe->operand_count; i++) {
+        value_release(node->inputs[i]);
+        node->inputs[i] = NULL;
+    }
+}
+
+void node_free(struct node *node) {
+    node_detach(node);
+    recipe_release(node->recipe);
+    free(node);
+}
+
+mten_status graph_append(struct graph *graph, struct node *node, struct error *error) {
+    struct node **nodes = array_with_room(graph->nodes, graph->count, &graph->capacity, sizeof *nodes);
+    if (!nodes) return FAIL_MEMORY(error);
+    graph->nodes = nodes;
+    nodes[graph->count++] = node;
+    return MTEN_OK;
+}
+
+mten_status graph_recall(struct graph *graph, struct value *value, struct error *error) {
+    if (!value || !value->node || !value->node->set_aside) return MTEN_OK;
+    TRY(graph_append(graph, value->node, error));
+    value_retain(value)->node->set_aside = false;
+    return MTEN_OK;
+}
+
+void graph_free(struct graph *graph) {
+    for (int i = 0; i < graph->count; i++)
+        node_free(graph->nodes[i]);
+    free(graph->nodes);
+    cache_clear(&graph->compiled);
+}

@@ -1,0 +1,67 @@
+/* The lazy graph: calls that have been checked but not run, in the order in which they were made.
+ *
+ * Which nodes there are, and which of them a flush takes, follows from the call sequence alone, so it is the
+ * same on every rank. Only local work depends on the handles that a rank still holds. */
+#ifndef GRAPH_NODE_H
+#define GRAPH_NODE_H
+
+#include "graph/custom.h"
+#include "graph/value.h"
+#include "ops/recipe.h"
+
+/* What the actions of a recipe need to know of the call that they come from. */
+struct origin {
+    const char *name; /* to book the traffic under */
+    const struct operand *operands;
+    const struct custom_call *custom;
+};
+
+/* One allocation, which holds its lists and a custom op's plain arguments too. It has references to its
+ * recipe, its inputs and its results. */
+struct node {
+    const struct op *op;
+    bool in_place;
+    struct origin origin;
+    struct recipe *recipe;
+    struct value **inputs; /* one for each operand; NULL for a scalar */
+    struct value **results;
+    /* A redistribution that a later one has bypassed is set aside: it leaves the graph and belongs to its
+     * result, and comes back if that is ever used. */
+    bool set_aside;
+    bool wanted; /* by the flush that is being prepared */
+};
+
+struct graph_counters {
+    int64_t compiles, cache_hits, trims;
+};
+
+struct graph {
+    bool lazy;
+    bool broken; /* a flush failed, so there are values with no contents */
+    int limit;   /* of nodes */
+    int count, capacity;
+    struct node **nodes;
+    struct cache compiled; /* joined recipes, by structure */
+    struct graph_counters counters;
+};
+
+/* With new, pending results. */
+mten_status node_create(const struct op_call *call, const struct origin *origin, struct recipe *recipe,
+                        struct value *const *inputs, struct node **node, struct error *error);
+
+/* Drops the node's references to values, and leaves its results no longer pending. Freeing does so too. */
+void node_detach(struct node *node);
+void node_free(struct node *node);
+
+/* Appends a node; on failure it stays the caller's. */
+mten_status graph_append(struct graph *graph, struct node *node, struct error *error);
+
+/* Brings back the value's node if that was set aside. Takes NULL. */
+mten_status graph_recall(struct graph *graph, struct value *value, struct error *error);
+
+void graph_free(struct graph *graph);
+
+/* As text, or with `dot` for Graphviz. */
+void graph_write(const struct graph *graph, bool dot, struct text *text);
+
+#endif

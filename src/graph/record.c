@@ -1,0 +1,65 @@
+/* Recording a call in lazy mode. */
+#include "graph/engine.h"
+
+#include <string.h>
+
+/* How far back a call is compared with earlier ones. Sharing a result with a distant call would keep it alive
+ * all the while between. */
+enum { COMMON_WINDOW = 64 };
+
+static bool same_scalar(mten_scalar a, mten_scalar b) {
+    int64_t a_bits, b_bits; /* -0 is not 0, and NaN is NaN */
+    memcpy(&a_bits, &a.f, sizeof a_bits);
+    memcpy(&b_bits, &b.f, sizeof b_bits);
+    return a.i == b.i && a_bits == b_bits;
+}
+
+static bool computes_the_same(const struct node *node, const struct run *run) {
+    if (node->recipe != run->recipe) return false;
+    for (int i = 0; i < run->call->count; i++) {
+        if (node->inputs[i] != run->inputs[i]) return false;
+        if (!run->inputs[i] && !same_scalar(node->origin.operands[i].scalar, run->call->operands[i].scalar))
+            return false;
+    }
+    return true;
+}
+
+/* A growable tensor must have storage of its own, and a user's kernel is not ours to reason about. */
+static struct node *find_common(const struct graph *graph, const struct run *run) {
+    if (run->call->in_place || run->custom || run->call->op == &op_growable) return NULL;
+    for (int i = graph->count - 1; i >= 0 && i >= graph->count - COMMON_WINDOW; i--)
+        if (computes_the_same(graph->nodes[i], run)) return graph->nodes[i];
+    return NULL;
+}
+
+static mten_status add_node(struct engine *engine, const struct run *run, struct node **node,
+                            struct error *error) {
+    struct graph *graph = &engine->graph;
+    if (graph->count >= graph->limit) {
+        graph->counters.trims++;
+        TRY(engine_flush(engine, error));
+    }
+    for (int i = 0; i < run->call->count; i++)
+        TRY(graph_recall(graph, run->inputs[i], error));
+    struct origin origin = {run->name, run->call->operands, run->custom};
+    TRY(node_create(run->call, &origin, run->recipe, run->inputs, node, error));
+    mten_status status = graph_append(graph, *node, error);
+    if (status != MTEN_OK) node_free(*node);
+    return status;
+}
+
+static bool touches_exposed_storage(const struct run *run) {
+    for (int i = 0; i < run->call->count; i++)
+        if (run->inputs[i] && run->inputs[i]->exposed) return true;
+    return false;
+}
+
+mten_status engine_call(struct engine *engine, const struct run *run, struct value **results,
+                        struct error *error) {
+    if (!engine->graph.lazy || touches_exposed_storage(run)) return engine_run(engine, run, results, error);
+    struct node *node = find_common(&engine->graph, run);
+    if (!node) TRY(add_node(engine, run, &node, error));
+    for (int i = 0; i < run->recipe->result_count; i++)
+        results[i] = value_retain(node->results[i]);
+    return MTEN_OK;
+}

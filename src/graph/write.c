@@ -1,0 +1,71 @@
+/* The pending graph as text and for Graphviz. */
+#include "graph/node.h"
+
+#include <inttypes.h>
+
+/* Names are users' text, so in Graphviz they are escaped. */
+static void write_name(const struct node *node, bool dot, struct text *text) {
+    for (const char *c = node->origin.name; *c; c++)
+        text_add(text, "%s%c", dot && (*c == '"' || *c == '\\') ? "\\" : "",
+                 (unsigned char)*c < ' ' ? '?' : *c);
+    if (node->in_place && node->op->form == FORM_BOTH) text_add(text, "_");
+}
+
+static void write_scalar(mten_scalar scalar, struct text *text) {
+    if (scalar.kind == MTEN_SCALAR_FLOAT)
+        text_add(text, "%g", scalar.f);
+    else
+        text_add(text, "%" PRId64, scalar.i);
+}
+
+/* "mul(%1, 0.5)" */
+static void write_call(const struct node *node, bool dot, struct text *text) {
+    write_name(node, dot, text);
+    text_add(text, "(");
+    for (int i = 0; i < node->recipe->operand_count; i++) {
+        text_add(text, "%s", i ? ", " : "");
+        if (node->inputs[i])
+            text_add(text, "%%%d", node->inputs[i]->number);
+        else
+            write_scalar(node->origin.operands[i].scalar, text);
+    }
+    text_add(text, ")");
+}
+
+/* Numbers and writes a value, which `node` makes, or which has contents if that is NULL. */
+static void write_value(struct value *value, const struct node *node, int *count, bool dot,
+                        struct text *text) {
+    value->number = ++*count;
+    if (dot) text_add(text, "  v%d [shape=%s, label=\"", value->number, node ? "box" : "ellipse");
+    text_add(text, "%%%d = ", value->number);
+    if (node)
+        write_call(node, dot, text);
+    else
+        text_add(text, "data");
+    text_add(text, dot ? "\\n" : " : ");
+    spec_write(value->spec, text);
+    text_add(text, dot ? "\"];\n" : "\n");
+    for (int i = 0; dot && node && i < node->recipe->operand_count; i++)
+        if (node->inputs[i]) text_add(text, "  v%d -> v%d;\n", node->inputs[i]->number, value->number);
+}
+
+void graph_write(const struct graph *graph, bool dot, struct text *text) {
+    int count = 0;
+    if (dot) text_add(text, "digraph meshten {\n");
+    for (int index = 0; index < graph->count; index++) {
+        const struct node *node = graph->nodes[index];
+        for (int i = 0; i < node->recipe->operand_count; i++)
+            if (node->inputs[i] && !node->inputs[i]->number)
+                write_value(node->inputs[i], NULL, &count, dot, text);
+        for (int i = 0; i < node->recipe->result_count; i++)
+            write_value(node->results[i], node, &count, dot, text);
+    }
+    if (dot) text_add(text, "}\n");
+    for (int index = 0; index < graph->count; index++) {
+        const struct node *node = graph->nodes[index];
+        for (int i = 0; i < node->recipe->operand_count; i++)
+            if (node->inputs[i]) node->inputs[i]->number = 0;
+        for (int i = 0; i < node->recipe->result_count; i++)
+            node->results[i]->number = 0;
+    }
+}

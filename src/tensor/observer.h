@@ -1,0 +1,40 @@
+/* Observers see the stream of ops: the hook, the recorder and the tape are observers. They run between
+ * context_enter and context_leave, so they make no public call, and they describe a failure in
+ * context->error. */
+#ifndef TENSOR_OBSERVER_H
+#define TENSOR_OBSERVER_H
+
+#include "tensor/call.h"
+#include "tensor/context.h"
+
+/* Any callback may be NULL. */
+struct observer {
+    struct observer *next;
+
+    /* The call has passed its checks and is about to run. A failure refuses it. */
+    mten_status (*before)(struct observer *observer, const struct call *call);
+    /* Follows each `before` that succeeded. `results` is NULL if the call failed; that of an in-place call is
+     * its target. */
+    mten_status (*after)(struct observer *observer, const struct call *call, int count,
+                         mten_tensor *const *results);
+    /* A tensor was made from data. */
+    mten_status (*imported)(struct observer *observer, mten_tensor *tensor);
+    /* A handle is about to be freed. When that happens is each rank's own affair. */
+    void (*released)(struct observer *observer, mten_tensor *tensor);
+    /* At the context's end, behind the last release. */
+    void (*destroy)(struct observer *observer);
+};
+
+void observers_add(mten_context *context, struct observer *observer);
+void observers_remove(mten_context *context, struct observer *observer);
+void observers_free(mten_context *context);
+
+/* If an observer fails in `after` or `imported`, the new tensors are released and set to NULL. `status` is
+ * the call's. */
+mten_status observers_before(mten_context *context, const struct call *call);
+mten_status observers_after(mten_context *context, const struct call *call, mten_status status, int count,
+                            mten_tensor **results);
+mten_status observers_imported(mten_context *context, mten_tensor **tensor);
+void observers_released(mten_context *context, mten_tensor *tensor);
+
+#endif
