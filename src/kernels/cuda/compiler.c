@@ -84,11 +84,21 @@ static mten_status take_image(const struct compiler *compiler, nvrtcProgram prog
                  error);
 }
 
+/* NVRTC opens this by its bare name, which fails if the toolkit is not on the loader's path, unless it is
+ * loaded already. If it is nowhere, NVRTC's log says so. */
+static void preload_builtins(const struct compiler *compiler) {
+    char soname[64];
+    struct error ignored;
+    snprintf(soname, sizeof soname, "libnvrtc-builtins.so.%d.%d", compiler->major, compiler->minor);
+    library_open(&(struct library){soname, library.install, NULL, 0}, NULL, &ignored);
+}
+
 mten_status compiler_run(const struct compiler *compiler, const char *source, struct image *image,
                          struct error *error) {
     const char *options[] = {compiler->target, OPTIONS};
     nvrtcProgram program;
     *image = (struct image){0};
+    preload_builtins(compiler);
     TRY(check(compiler, compiler->nvrtcCreateProgram(&program, source, "meshten.cu", 0, NULL, NULL), error));
     mten_status status =
         check(compiler, compiler->nvrtcCompileProgram(program, COUNT_OF(options), options), error);
