@@ -8,6 +8,8 @@ _Static_assert(sizeof(struct copy_arguments) <= 4096, "the parameters of a kerne
  */
 enum { LONG_ROW_BYTES = 4096 };
 
+enum { TILE_ITEMS = 16 }; /* a block then covers a square of a transpose */
+
 /* The launch that is being filled. Until it goes, `first_slot` counts from the first dim. */
 struct batch {
     struct cuda_kernels *cuda;
@@ -75,6 +77,7 @@ static mten_status add_box(struct batch *batch, const struct box_copy *copy, int
                            struct error *error) {
     struct iteration iteration;
     iteration_of_copy(&iteration, copy);
+    geometry_tile(&iteration, TILE_ITEMS);
     int ndim = iteration.shape.ndim;
     struct strided_box strided = {.box = {.from = copy->from.data,
                                           .to = copy->to.data,

@@ -28,7 +28,7 @@ struct cublas_addresses {
 struct cublas;
 
 /* The device must be current for these three. `cublas` may be NULL for cublas_destroy. */
-mten_status cublas_create(struct cublas **cublas, struct error *error);
+mten_status cublas_create(struct cublas **created, struct error *error);
 void cublas_destroy(struct cublas *cublas, bool abandon);
 mten_status cublas_multiply(struct cublas *cublas, const struct cublas_product *product,
                             const struct cublas_addresses *addresses, void *stream, struct error *error);

@@ -2,12 +2,15 @@
 #include "base/util.h"
 #include "kernels/cuda/geometry.h"
 
+enum { TILE_PACKS = 8 }; /* a cache line of wide stores */
+
 static mten_status map_on(struct cuda_kernels *cuda, enum stream stream, const struct map_call *call,
                           struct error *error) {
     if (shape_elements(&call->shape) == 0 || call->map->output_count == 0) return MTEN_OK;
     struct recipe recipe = recipe_of_map(call->map);
     struct iteration iteration;
     iteration_of_map(&iteration, call);
+    geometry_tile(&iteration, (int64_t)TILE_PACKS * recipe_width(&recipe));
     int order[MTEN_MAX_DIMS] = {0}, ndim = iteration.shape.ndim;
     for (int dim = 0; dim < ndim; dim++)
         order[dim] = ndim - 1 - dim;

@@ -20,6 +20,37 @@ struct packing geometry_packing(int64_t length, int width, bool spread) {
     return (struct packing){1, packs, length % packs, lanes + 1, lanes};
 }
 
+/* A dim along which some view is dense though it has gaps along the innermost, or -1. */
+static int find_crossing_dim(const struct iteration *iteration) {
+    int inner = iteration->shape.ndim - 1;
+    for (int view = 0; view < iteration->view_count; view++)
+        for (int dim = 0; dim < inner && iteration->strides[view][inner] > 1; dim++)
+            if (iteration->strides[view][dim] == 1) return dim;
+    return -1;
+}
+
+/* (..., crossing, ..., inner) becomes (..., inner / run, crossing, run). */
+static void rearrange(int64_t *values, int ndim, int crossing, int64_t of_runs, int64_t in_run) {
+    int64_t moved = values[crossing];
+    for (int dim = crossing; dim < ndim - 2; dim++)
+        values[dim] = values[dim + 1];
+    values[ndim - 2] = of_runs;
+    values[ndim - 1] = moved;
+    values[ndim] = in_run;
+}
+
+void geometry_tile(struct iteration *iteration, int64_t run) {
+    int ndim = iteration->shape.ndim, crossing = find_crossing_dim(iteration);
+    int64_t length = iteration->shape.length[ndim - 1];
+    if (crossing < 0 || ndim == MTEN_MAX_DIMS || length <= run || length % run != 0) return;
+    rearrange(iteration->shape.length, ndim, crossing, length / run, run);
+    for (int view = 0; view < iteration->view_count; view++) {
+        int64_t *strides = iteration->strides[view];
+        rearrange(strides, ndim, crossing, strides[ndim - 1] * run, strides[ndim - 1]);
+    }
+    iteration->shape.ndim++;
+}
+
 static bool is_wide(const struct operand *view, int ndim, int64_t element_bytes, int width) {
     if (element_bytes == 0 || view->strides[0] != 1) return false;
     uint64_t bits = (uintptr_t)view->data;

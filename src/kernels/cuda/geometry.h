@@ -17,6 +17,11 @@ struct cuda_nest {
 void geometry_nest(struct cuda_nest *nest, const struct recipe *recipe, const struct map_call *call,
                    const struct iteration *iteration, const int *order);
 
+/* Where a view is dense along another dim than the innermost, as in a transpose, cuts the innermost into runs
+ * and goes along that dim after each run. A block then uses the whole of each cache line that it reads. This
+ * does nothing unless `run` divides the length. */
+void geometry_tile(struct iteration *iteration, int64_t run);
+
 struct extent geometry_extent(int64_t length);
 
 /* For a row of `length` elements, in ceil_div(length, width) packs. */
