@@ -1,0 +1,97 @@
+/* Writes one CUDA file with every hand-written kernel, generated for a range of recipes, for check-spills. */
+#include "base/util.h"
+#include "kernels/cuda/source.h"
+
+#include <stdio.h>
+
+static int add(struct map *map, enum map_op op, mten_dtype dtype, int a, int b) {
+    map->instructions[map->count] =
+        (struct map_instruction){(uint8_t)op, (uint8_t)dtype, {(uint8_t)a, (uint8_t)b, 0}};
+    return map->count++;
+}
+
+/* The next input, in its compute type. */
+static int load(struct map *map, mten_dtype dtype) {
+    int value = add(map, MAP_LOAD, dtype, map->input_count++, 0);
+    return dtype == dtype_compute(dtype) ? value : add(map, MAP_CAST, dtype_compute(dtype), value, 0);
+}
+
+static void store(struct map *map, int value) {
+    map->outputs[map->output_count++] = (uint8_t)value;
+}
+
+static struct map loading(mten_dtype dtype) {
+    struct map map = {0};
+    store(&map, load(&map, dtype));
+    return map;
+}
+
+/* gelu(x + bias) in bf16. */
+static struct map activation(void) {
+    struct map map = {0};
+    int x = load(&map, MTEN_BF16), bias = load(&map, MTEN_BF16);
+    int y = add(&map, MAP_GELU, MTEN_F32, add(&map, MAP_ADD, MTEN_F32, x, bias), 0);
+    store(&map, add(&map, MAP_CAST, MTEN_BF16, y, 0));
+    return map;
+}
+
+static struct map normal_draws(void) {
+    struct map map = {.input_count = 1, .scalar_count = 1};
+    int seed = add(&map, MAP_SCALAR, MTEN_I64, 0, 0), index = add(&map, MAP_INDEX, MTEN_I64, 0, 0);
+    store(&map, add(&map, MAP_RANDN, MTEN_F32, seed, index));
+    return map;
+}
+
+/* As many inputs, outputs and instructions as a map can have, with the inputs needed to the end. */
+static struct map longest(void) {
+    static const enum map_op ops[] = {MAP_MUL, MAP_ADD, MAP_MAXIMUM, MAP_SUB};
+    struct map map = {0};
+    int value = 0;
+    while (map.input_count < MAP_MAX_INPUTS)
+        value = load(&map, MTEN_F32);
+    for (int turn = 0; map.count < MAP_MAX_INSTRUCTIONS; turn++) {
+        if (turn % 20 == 19)
+            store(&map, value = add(&map, MAP_TANH, MTEN_F32, value, 0));
+        else
+            value = add(&map, ops[turn % COUNT_OF(ops)], MTEN_F32, value, turn % MAP_MAX_INPUTS);
+    }
+    return map;
+}
+
+static int list_recipes(struct recipe *recipes) {
+    static const struct {
+        mten_dtype dtype;
+        mten_reduce reduce;
+    } folds[] = {{MTEN_F64, MTEN_SUM}, {MTEN_BF16, MTEN_SUM}, {MTEN_I64, MTEN_MAX}, {MTEN_U8, MTEN_PROD}};
+    const struct map maps[] = {activation(), normal_draws(), longest()};
+    int count = 0;
+    recipes[count++] = (struct recipe){.kind = RECIPE_COPY};
+    recipes[count++] = (struct recipe){.kind = RECIPE_COMBINE, .dtype = MTEN_F32};
+    recipes[count++] = (struct recipe){.kind = RECIPE_COMBINE, .dtype = MTEN_I8};
+    for (int i = 0; i < COUNT_OF(maps); i++)
+        recipes[count++] = recipe_of_map(&maps[i]);
+    for (int i = 0; i < COUNT_OF(folds); i++) {
+        struct map map = loading(folds[i].dtype);
+        recipes[count++] = recipe_of_reduce(&map, folds[i].reduce);
+        recipes[count++] = recipe_of_scan(&map);
+    }
+    return count;
+}
+
+int main(void) {
+    static struct recipe recipes[32];
+    struct text text = {0};
+    struct error error;
+    mten_status status = MTEN_OK;
+    source_add_prelude(&text);
+    for (int i = 0, count = list_recipes(recipes); i < count && status == MTEN_OK; i++) {
+        const char *name = source_kernel_name(&recipes[i]);
+        text_add(&text, "#define %s %s_%d\nnamespace kernel_%d {\n", name, name, i, i);
+        status = source_add_body(&text, &recipes[i], &error);
+        text_add(&text, "}\n#undef %s\n", name);
+    }
+    if (status != MTEN_OK) fprintf(stderr, "%s\n", error.message);
+    bool written = status == MTEN_OK && !text.failed && fputs(text_string(&text), stdout) >= 0;
+    text_free(&text);
+    return written ? 0 : 1;
+}
