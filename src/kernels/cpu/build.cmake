@@ -2,8 +2,8 @@
 # or the floating-point status, without which square roots and selections are not vectorised.
 set(loop_flags -fno-math-errno -fno-trapping-math "$<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>")
 if(MESHTEN_SANITIZE)
-  # Instrumented loops cannot be vectorised, and trying takes most of the compile time.
-  list(APPEND loop_flags -O1)
+  # Instrumented loops cannot be vectorised, and optimising them takes most of the compile time.
+  list(APPEND loop_flags -Og)
 else()
   list(APPEND loop_flags "$<$<NOT:$<CONFIG:Debug>>:-O3>")
 endif()
