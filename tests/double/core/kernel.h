@@ -50,7 +50,7 @@ struct Launch {
 void run_kernel(Op &op, const Launch &launch);
 
 // Between threads.cpp and accesses.cpp.
-void begin_accesses(Op &op, const Launch &launch, Range stacks);
+void begin_accesses(Op &running, const Launch &launched, Range thread_stacks);
 void end_accesses();
 void poison_shared();
 [[noreturn]] void kernel_fault(const std::string &what, const void *return_address);

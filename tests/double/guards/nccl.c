@@ -95,7 +95,7 @@ static void split_makes_new_ranks(bool planted) {
     OK(ncclCommSplit(connect_all(), rank == 1 ? NCCL_SPLIT_NOCOLOR : 4, -rank, &part, NULL));
     CHECK((part == NULL) == (rank == 1));
     if (!part) return;
-    int size, place, device;
+    int size = 0, place = -1, device = -1;
     OK(ncclCommCount(part, &size) || ncclCommUserRank(part, &place) || ncclCommCuDevice(part, &device));
     CHECK(size == 2 && place == (rank == 0) && device == rank);
     CHECK(element(all_reduce(part, COUNT), 1) == 202);

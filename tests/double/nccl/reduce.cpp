@@ -26,8 +26,8 @@ void with_type(int type, Visit visit) {
 
 template <class T, class Wide>
 T combine(int op, T a, T b) {
-    const auto x = static_cast<Wide>(a),
-               y = static_cast<Wide>(b); // NOLINT(bugprone-signed-char-misuse): wraps
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): integers of either sign are meant to wrap
+    const auto x = static_cast<Wide>(a), y = static_cast<Wide>(b);
     if (op != ncclMin && op != ncclMax) return static_cast<T>(op == ncclProd ? x * y : x + y);
     if constexpr (std::is_integral_v<T>)
         return (a < b) == (op == ncclMin) ? a : b;
@@ -48,7 +48,7 @@ T reduce_element(int op, const std::vector<std::string> &pieces, size_t index, s
         total = step == 1 ? part : combine<T, Wide>(op, total, part);
     }
     if constexpr (std::is_integral_v<T>)
-        if (op == ncclAvg) total = static_cast<T>(total / static_cast<T>(ranks));
+        if (op == ncclAvg && ranks > 1) total = static_cast<T>(total / static_cast<decltype(+total)>(ranks));
     return total;
 }
 
