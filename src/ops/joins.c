@@ -109,7 +109,7 @@ static mten_status consider(struct concat *concat, const struct layout *layout) 
 /* The result placed as a part is, with the default cuts along the dim. */
 static struct layout placed_like(const struct concat *concat, int part) {
     const struct spec *spec = slot_spec(concat->builder, part);
-    struct layout layout = spec->dtype == concat->dtype ? spec->layout : view_reduced(&spec->layout);
+    struct layout layout = spec->dtype == concat->dtype ? spec->layout : layout_reduced(&spec->layout);
     layout.shape = concat->shape;
     layout.cuts[concat->dim] = NULL;
     layout_canonicalize(&layout);

@@ -28,13 +28,6 @@ struct layout view_uncut(const struct layout *layout, unsigned dims) {
     return view_layout(layout, &layout->shape, from);
 }
 
-struct layout view_reduced(const struct layout *layout) {
-    struct layout reduced = *layout;
-    for (int axis = 0; axis < layout->mesh->axes.count; axis++)
-        if (layout->axis[axis].kind == MTEN_PARTIAL) reduced.axis[axis] = (struct placement){0};
-    return reduced;
-}
-
 static struct window window_in_order(void) {
     struct window window = {0};
     for (int dim = 0; dim < MTEN_MAX_DIMS; dim++) {
@@ -194,7 +187,7 @@ mten_status build_fitted(struct builder *builder, int *slot, mten_dtype dtype, c
     if (spec->dtype != dtype) {
         /* The narrower dtype travels, but a cast needs the value and not its terms. */
         bool widens = mten_dtype_bytes(dtype) > mten_dtype_bytes(spec->dtype);
-        struct layout reduced = view_reduced(&source);
+        struct layout reduced = layout_reduced(&source);
         if (widens || layout_axes(&spec->layout, MTEN_PARTIAL))
             TRY(build_operand_move(builder, slot, &reduced));
         TRY(build_cast(builder, slot, dtype));

@@ -8,9 +8,8 @@
  * any other dim become Replicate. */
 struct layout view_layout(const struct layout *layout, const mten_shape *shape, const int *from);
 
-/* The layout with the mask `dims` whole, and the layout with no Partial. */
+/* The layout with the mask `dims` whole. */
 struct layout view_uncut(const struct layout *layout, unsigned dims);
-struct layout view_reduced(const struct layout *layout);
 
 /* start:stop along a dim, inside its length. */
 struct span {
