@@ -70,5 +70,8 @@ target_compile_definitions(
 add_stand_in(cublasLt ${CUDAToolkit_VERSION_MAJOR} cublaslt/descriptors.cpp cublaslt/matmul.cpp)
 target_link_libraries(cuda_double_cublaslt PRIVATE PkgConfig::CBLAS)
 add_stand_in(nccl 2 nccl/calls.cpp nccl/comm.cpp nccl/exchange.cpp nccl/reduce.cpp nccl/wire.cpp)
+# nccl.h includes three large headers of C++ float classes that it does not use. Their guards keep them out.
+target_compile_definitions(cuda_double_nccl PRIVATE __CUDA_FP16_H__ __CUDA_BF16_H__ __CUDA_FP8_H__
+                                                    __CUDA_BF16_TYPES_EXIST__)
 
 add_subdirectory(guards)

@@ -232,6 +232,13 @@ static void matrix_out_of_bounds(bool planted) {
     multiply(p);
 }
 
+static void descriptor_destroyed_twice(bool planted) {
+    cublasLtMatmulPreference_t wish;
+    OK(cublasLtMatmulPreferenceCreate(&wish));
+    for (int i = 0; i <= planted; i++)
+        OK(cublasLtMatmulPreferenceDestroy(wish));
+}
+
 const struct scenario cublaslt_scenarios[] = {
     SCENARIO(products_are_exact, NULL),
     SCENARIO(split_k_rounds_to_the_output_type, "wrong: is_exact"),
@@ -244,5 +251,6 @@ const struct scenario cublaslt_scenarios[] = {
     SCENARIO(workspace_shared_by_streams, "race on bytes \\[0, 1024\\).*cublasLtMatmul.*cublasLtMatmul"),
     SCENARIO(output_overlaps_input, "overlap: matrices A and D"),
     SCENARIO(matrix_out_of_bounds, "out of bounds: matrix B"),
+    SCENARIO(descriptor_destroyed_twice, "stale handle: cuBLASLt descriptor"),
     {0},
 };

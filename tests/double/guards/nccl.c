@@ -116,6 +116,16 @@ static void two_ranks_on_one_gpu(bool planted) {
     connect_all();
 }
 
+static void sizes_differ(bool planted) {
+    ncclComm_t comm;
+    OK(ncclCommInitRank(&comm, ranks + (planted && rank == 1), shared_id(), rank));
+}
+
+static void misaligned_buffer(bool planted) {
+    char *data = (char *)numbers() + (planted ? 2 : 4);
+    OK(ncclAllReduce(data, data, COUNT, ncclInt32, ncclSum, connect_all(), first));
+}
+
 static void counts_differ(bool planted) {
     all_reduce(connect_all(), COUNT + (size_t)(planted && rank == 2));
 }
@@ -240,6 +250,8 @@ const struct scenario nccl_scenarios[] = {
     SCENARIO_ON(3, split_makes_new_ranks, NULL),
     SCENARIO_ON(3, peers_force_a_blocked_rank, NULL),
     SCENARIO_ON(2, two_ranks_on_one_gpu, "ncclCommInitRank.* gave 5"),
+    SCENARIO_ON(2, sizes_differ, "NCCL mismatch: ranks join"),
+    SCENARIO(misaligned_buffer, "misaligned access: ncclAllReduce"),
     SCENARIO_ON(3, counts_differ, "NCCL mismatch.*count 6"),
     SCENARIO_ON(2, calls_differ, "NCCL mismatch.*ncclAllGather"),
     SCENARIO_ON(2, types_differ, "NCCL mismatch.*ncclRecv\\(count 5, type 7"),
