@@ -330,32 +330,60 @@ inline double __hiloint2double(int high, int low) {
     inline float name(float x, float y) {                                                                    \
         return name##f(x, y);                                                                                \
     }
-CUDA_DOUBLE_UNARY(exp)
-CUDA_DOUBLE_UNARY(exp2) CUDA_DOUBLE_UNARY(exp10) CUDA_DOUBLE_UNARY(expm1) CUDA_DOUBLE_UNARY(log)
-    CUDA_DOUBLE_UNARY(log2) CUDA_DOUBLE_UNARY(log10) CUDA_DOUBLE_UNARY(log1p) CUDA_DOUBLE_UNARY(sin)
-        CUDA_DOUBLE_UNARY(cos) CUDA_DOUBLE_UNARY(tan) CUDA_DOUBLE_UNARY(asin) CUDA_DOUBLE_UNARY(acos)
-            CUDA_DOUBLE_UNARY(atan) CUDA_DOUBLE_UNARY(sinh) CUDA_DOUBLE_UNARY(cosh) CUDA_DOUBLE_UNARY(tanh)
-                CUDA_DOUBLE_UNARY(asinh) CUDA_DOUBLE_UNARY(acosh) CUDA_DOUBLE_UNARY(atanh)
-                    CUDA_DOUBLE_UNARY(erf) CUDA_DOUBLE_UNARY(erfc) CUDA_DOUBLE_UNARY(lgamma)
-                        CUDA_DOUBLE_UNARY(tgamma) CUDA_DOUBLE_UNARY(sqrt) CUDA_DOUBLE_UNARY(cbrt)
-                            CUDA_DOUBLE_UNARY(fabs) CUDA_DOUBLE_UNARY(floor) CUDA_DOUBLE_UNARY(ceil)
-                                CUDA_DOUBLE_UNARY(trunc) CUDA_DOUBLE_UNARY(round) CUDA_DOUBLE_UNARY(rint)
-                                    CUDA_DOUBLE_UNARY(nearbyint) CUDA_DOUBLE_BINARY(pow)
-                                        CUDA_DOUBLE_BINARY(fmod) CUDA_DOUBLE_BINARY(remainder)
-                                            CUDA_DOUBLE_BINARY(atan2) CUDA_DOUBLE_BINARY(hypot)
-                                                CUDA_DOUBLE_BINARY(fmin) CUDA_DOUBLE_BINARY(fmax)
-                                                    CUDA_DOUBLE_BINARY(fdim) CUDA_DOUBLE_BINARY(copysign)
-                                                        CUDA_DOUBLE_BINARY(nextafter) extern "C" {
-    double fma(double, double, double) noexcept;
-    float fmaf(float, float, float) noexcept;
-    double ldexp(double, int) noexcept;
-    float ldexpf(float, int) noexcept;
-    double scalbn(double, int) noexcept;
-    float scalbnf(float, int) noexcept;
-    long long llrint(double) noexcept;
-    long long llrintf(float) noexcept;
-    double nan(const char *) noexcept;
-    float nanf(const char *) noexcept;
+CUDA_DOUBLE_UNARY(exp);
+CUDA_DOUBLE_UNARY(exp2);
+CUDA_DOUBLE_UNARY(exp10);
+CUDA_DOUBLE_UNARY(expm1);
+CUDA_DOUBLE_UNARY(log);
+CUDA_DOUBLE_UNARY(log2);
+CUDA_DOUBLE_UNARY(log10);
+CUDA_DOUBLE_UNARY(log1p);
+CUDA_DOUBLE_UNARY(sin);
+CUDA_DOUBLE_UNARY(cos);
+CUDA_DOUBLE_UNARY(tan);
+CUDA_DOUBLE_UNARY(asin);
+CUDA_DOUBLE_UNARY(acos);
+CUDA_DOUBLE_UNARY(atan);
+CUDA_DOUBLE_UNARY(sinh);
+CUDA_DOUBLE_UNARY(cosh);
+CUDA_DOUBLE_UNARY(tanh);
+CUDA_DOUBLE_UNARY(asinh);
+CUDA_DOUBLE_UNARY(acosh);
+CUDA_DOUBLE_UNARY(atanh);
+CUDA_DOUBLE_UNARY(erf);
+CUDA_DOUBLE_UNARY(erfc);
+CUDA_DOUBLE_UNARY(lgamma);
+CUDA_DOUBLE_UNARY(tgamma);
+CUDA_DOUBLE_UNARY(sqrt);
+CUDA_DOUBLE_UNARY(cbrt);
+CUDA_DOUBLE_UNARY(fabs);
+CUDA_DOUBLE_UNARY(floor);
+CUDA_DOUBLE_UNARY(ceil);
+CUDA_DOUBLE_UNARY(trunc);
+CUDA_DOUBLE_UNARY(round);
+CUDA_DOUBLE_UNARY(rint);
+CUDA_DOUBLE_UNARY(nearbyint);
+CUDA_DOUBLE_BINARY(pow);
+CUDA_DOUBLE_BINARY(fmod);
+CUDA_DOUBLE_BINARY(remainder);
+CUDA_DOUBLE_BINARY(atan2);
+CUDA_DOUBLE_BINARY(hypot);
+CUDA_DOUBLE_BINARY(fmin);
+CUDA_DOUBLE_BINARY(fmax);
+CUDA_DOUBLE_BINARY(fdim);
+CUDA_DOUBLE_BINARY(copysign);
+CUDA_DOUBLE_BINARY(nextafter);
+extern "C" {
+double fma(double, double, double) noexcept;
+float fmaf(float, float, float) noexcept;
+double ldexp(double, int) noexcept;
+float ldexpf(float, int) noexcept;
+double scalbn(double, int) noexcept;
+float scalbnf(float, int) noexcept;
+long long llrint(double) noexcept;
+long long llrintf(float) noexcept;
+double nan(const char *) noexcept;
+float nanf(const char *) noexcept;
 }
 inline float fma(float a, float b, float c) {
     return fmaf(a, b, c);
