@@ -1,7 +1,12 @@
 /* The life of a context's memory. */
 #include "offload/memory.h"
 
+#include "offload/pipeline.h"
+
+#include <inttypes.h>
 #include <stdlib.h>
+
+enum { LEAST_PINNED_BYTES = 1024 }; /* a cap must leave something beside the smallest lanes */
 
 static void init_pools(struct memory *memory, struct device *cpu) {
     struct counters *counters = memory->counters;
@@ -19,12 +24,21 @@ static void init_pools(struct memory *memory, struct device *cpu) {
     device->limit_bytes = memory->budget_bytes;
     device->held_gauge = &counters->device_bytes;
     device->peak_gauge = &counters->device_bytes_peak;
+    struct pool_rules lanes = rules[SPACE_PINNED];
+    if (cuda && lanes.limit_bytes > 0) {
+        lanes.limit_bytes = pipeline_share_bytes(lanes.limit_bytes);
+        rules[SPACE_PINNED].limit_bytes -= lanes.limit_bytes;
+    }
+    pool_init(&memory->lanes, &lanes);
     for (int space = 0; space < SPACE_COUNT; space++)
         pool_init(&memory->pools[space], &rules[space]);
 }
 
 mten_status memory_create(struct device *cpu, struct device *cuda, const struct settings *settings,
                           struct counters *counters, struct memory **memory, struct error *error) {
+    if (cuda && settings->host_bytes > 0 && settings->host_bytes < LEAST_PINNED_BYTES)
+        return FAIL_ARGUMENT(error, "MTEN_HOST_BYTES is %" PRId64 ", and copies with a GPU need %d or more",
+                             settings->host_bytes, LEAST_PINNED_BYTES);
     struct memory *made = calloc(1, sizeof *made);
     if (!made) return FAIL_MEMORY(error);
     made->cuda = cuda;
@@ -52,6 +66,7 @@ void memory_destroy(struct memory *memory, bool abandon) {
         !abandon && memory_sync(memory, &ignored) == MTEN_OK && memory_enter(memory, &ignored) == MTEN_OK;
     for (int space = 0; space < SPACE_COUNT; space++)
         pool_destroy(&memory->pools[space], !entered);
+    pool_destroy(&memory->lanes, !entered);
     if (entered) memory_leave(memory, MTEN_OK);
     spill_close(&memory->spill);
     trace_destroy(&memory->trace);
@@ -74,5 +89,6 @@ mten_status memory_trim(struct memory *memory, struct error *error) {
     mten_status status = spill_trim(&memory->spill, error);
     for (int space = 0; space < SPACE_COUNT && status == MTEN_OK; space++)
         status = pool_trim(&memory->pools[space], 0, error);
+    if (status == MTEN_OK) status = pool_trim(&memory->lanes, 0, error);
     return memory_leave(memory, status);
 }

@@ -38,6 +38,7 @@ struct memory {
     const struct settings *settings;
     struct counters *counters;
     struct pool pools[SPACE_COUNT]; /* that of SPACE_PINNED is the host tier, on the CPU too */
+    struct pool lanes;       /* pinned, for pipelines: apart, so that a full host tier never stops a copy */
     struct error late_error; /* met by a call that cannot fail, and given by the next resolve or sync */
 
     int64_t budget_bytes; /* 0 for none, and then there is no trace */

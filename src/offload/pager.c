@@ -9,7 +9,8 @@ enum {
     HORIZON_STEPS = 16, /* how far ahead a prefetch may be */
     HORIZON_ACCESSES = 64,
     IDLE_SHARE = 8, /* cached blocks may leave this part of the budget idle to spare calls to the driver */
-    CALL_DECAY = 16
+    NEAR_SHARE = 4, /* and to that end a victim may be due in this part of the time of the best one */
+    CALL_DECAY = 16 /* calls over which the need of a large one fades */
 };
 
 static mten_status fail_for_room(int64_t bytes, struct error *error) {
@@ -21,16 +22,23 @@ static mten_status evict_for_room(struct memory *memory, struct planned *victim,
     return residency_evict(paged_of(victim)->buffer, error);
 }
 
+/* A part of the way to the item's next use, or through a step if only that is known. */
+static int64_t part_way_to(const struct memory *memory, const struct planned *item) {
+    int64_t due = planner_due(item),
+            now = due < DUE_PREDICTED ? memory->step : DUE_PREDICTED + memory->planner.now;
+    if (due < DUE_UNKNOWN) return now + (due - now) / NEAR_SHARE;
+    return memory->trace.period > 0 ? now + memory->trace.period / NEAR_SHARE : due;
+}
+
 /* Freeing a block waits for the whole CUDA device. So a victim whose block can be used as it is comes before
- * a better one of another size, if it is not due for half a step. */
+ * a better one of another size, or a little idle room in blocks of other sizes. */
 static struct planned *victim_to_recycle(const struct memory *memory, int64_t bytes, int64_t after) {
     const struct pool *pool = &memory->pools[memory->space];
     if (!memory->cuda || pool_has_at_hand(pool, bytes)) return NULL;
     if (pool->cached_bytes >= bytes + memory->budget_bytes / IDLE_SHARE) return NULL;
-    if (memory->steps == 0 && memory->trace.period == 0) return NULL;
-    int64_t far = memory->steps > 0 ? memory->step + memory->steps / 2
-                                    : DUE_PREDICTED + memory->planner.now + memory->trace.period / 2;
-    return planner_victim_of_size(&memory->planner, bytes, max_i64(after, far));
+    struct planned *best = planner_victim(&memory->planner, after);
+    if (!best || best->bytes == bytes) return best;
+    return planner_victim_of_size(&memory->planner, bytes, max_i64(after, part_way_to(memory, best)));
 }
 
 static mten_status make_room(struct memory *memory, int64_t bytes, int64_t after, struct error *error) {
@@ -177,7 +185,9 @@ static void look_ahead(struct memory *memory) {
     /* If this call needed room the next is likely to, and a clean victim gives it at once. */
     if (!memory->cuda || memory->pressed_at != memory->planner.now) return;
     struct planned *victim = planner_victim(&memory->planner, NO_TIME);
-    if (victim) residency_clean(paged_of(victim)->buffer, &ignored);
+    /* In a host tier that is nearly full, the copy would be the first to be pushed out. */
+    if (victim && pool_room_bytes(&memory->pools[SPACE_PINNED]) >= victim->bytes + memory->call_bytes)
+        residency_clean(paged_of(victim)->buffer, &ignored);
 }
 
 void pager_commit(struct memory *memory, const struct access *accesses, int count) {

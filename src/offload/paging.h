@@ -6,11 +6,11 @@
  * than the budget, or if there is no place to evict to.
  *
  * Evicted buffers go to the host tier, which settings.host_bytes caps. With CUDA that is the pinned pool,
- * which also holds SPACE_PINNED buffers and staging; a copy there stays current until the next write, so a
- * clean buffer leaves for free. On the CPU a block just changes hands. Past the cap buffers go to a file in
- * settings.spill_dir, and with no folder that is MTEN_ERROR_MEMORY. A file that cannot be written is
- * MTEN_ERROR_IO, on this rank alone. No failure loses a buffer: buffer_read takes the bytes from wherever
- * they are, and pages nothing in.
+ * which also holds SPACE_PINNED buffers, and sets an eighth of the cap (12 MiB at most) aside for chunked
+ * copies; a copy there stays current until the next write, so a clean buffer leaves for free. On the CPU a
+ * block just changes hands. Past the cap buffers go to a file in settings.spill_dir, and with no folder that
+ * is MTEN_ERROR_MEMORY. A file that cannot be written is MTEN_ERROR_IO, on this rank alone. No failure loses
+ * a buffer: buffer_read takes the bytes from wherever they are, and pages nothing in.
  *
  * Every call here is local, and does nothing to a buffer that is wrapped or of another space. */
 #ifndef OFFLOAD_PAGING_H

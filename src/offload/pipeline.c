@@ -2,11 +2,14 @@
  * the other's. */
 #include "offload/pipeline.h"
 
-#include "offload/residency.h"
-
 #include <string.h>
 
-enum { CHUNK_BYTES = 4 << 20, LANES = 2 };
+enum {
+    CHUNK_BYTES = 4 << 20,
+    LANES = 2,
+    POOL_CHUNKS = 3, /* wherever one lane lies in so many, the other fits beside it */
+    CAP_SHARE = 8
+};
 
 struct lanes {
     const struct pipeline *pipeline;
@@ -66,24 +69,24 @@ static mten_status run_chunks(const struct lanes *lanes, struct error *error) {
     return MTEN_OK;
 }
 
-/* The lanes take no more than a quarter of the cap on pinned memory, since they push other copies out. */
-static int64_t choose_chunk_bytes(const struct pipeline *pipeline) {
-    const struct memory *memory = pipeline->memory;
-    int64_t share_bytes = pool_round(memory->pools[SPACE_PINNED].rules.limit_bytes / 4 / LANES);
-    return min_i64(min_i64(CHUNK_BYTES, share_bytes),
-                   min_i64(memory->settings->staging_bytes, pipeline->bytes));
+int64_t pipeline_share_bytes(int64_t cap_bytes) {
+    return POOL_CHUNKS * pool_round(min_i64(cap_bytes / CAP_SHARE / POOL_CHUNKS, CHUNK_BYTES));
 }
 
 mten_status pipeline_run(const struct pipeline *pipeline, struct error *error) {
     if (pipeline->bytes == 0) return MTEN_OK;
-    struct lanes lanes = {.pipeline = pipeline, .chunk_bytes = choose_chunk_bytes(pipeline)};
+    struct pool *pool = &pipeline->memory->lanes;
+    int64_t most_bytes = min_i64(min_i64(CHUNK_BYTES, pool->rules.limit_bytes / POOL_CHUNKS),
+                                 pipeline->memory->settings->staging_bytes);
+    struct lanes lanes = {.pipeline = pipeline, .chunk_bytes = min_i64(most_bytes, pipeline->bytes)};
     mten_status status = MTEN_OK;
     for (int lane = 0; lane < LANES && lane * lanes.chunk_bytes < pipeline->bytes && status == MTEN_OK;
-         lane++)
-        status =
-            residency_take_host(pipeline->memory, lanes.chunk_bytes, STREAM_HOST, &lanes.blocks[lane], error);
+         lane++) {
+        status = pool_take(pool, lanes.chunk_bytes, STREAM_HOST, &lanes.blocks[lane], error);
+        if (status == MTEN_OK && !lanes.blocks[lane]) status = FAIL_MEMORY(error);
+    }
     if (status == MTEN_OK) status = run_chunks(&lanes, error);
     for (int lane = 0; lane < LANES; lane++)
-        if (lanes.blocks[lane]) pool_give(&pipeline->memory->pools[SPACE_PINNED], lanes.blocks[lane]);
+        if (lanes.blocks[lane]) pool_give(pool, lanes.blocks[lane]);
     return status;
 }

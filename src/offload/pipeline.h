@@ -19,6 +19,9 @@ struct pipeline {
     int64_t bytes;
 };
 
+/* The part of a cap on pinned memory that is set aside for those chunks. */
+int64_t pipeline_share_bytes(int64_t cap_bytes);
+
 /* On return the host is done with its end. */
 mten_status pipeline_run(const struct pipeline *pipeline, struct error *error);
 

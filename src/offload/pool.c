@@ -51,8 +51,8 @@ static void add_held(struct pool *pool, int64_t bytes) {
     pool->held_bytes += bytes;
     pool->used_peak_bytes = max_i64(pool->used_peak_bytes, pool->held_bytes - pool->cached_bytes);
     if (!pool->rules.held_gauge) return;
-    *pool->rules.held_gauge = pool->held_bytes;
-    *pool->rules.peak_gauge = max_i64(*pool->rules.peak_gauge, pool->held_bytes);
+    *pool->rules.held_gauge += bytes;
+    *pool->rules.peak_gauge = max_i64(*pool->rules.peak_gauge, *pool->rules.held_gauge);
 }
 
 void pool_init(struct pool *pool, const struct pool_rules *rules) {
@@ -92,7 +92,7 @@ static void split(struct pool *pool, struct block *block, int64_t bytes) {
     pool_give(pool, rest);
 }
 
-/* Joins cached neighbours. This is put off until it is needed, since the whole must wait for every part. */
+/* Joins cached neighbours, and their fences. */
 static void merge_cached(struct pool *pool) {
     if (pool->rules.fit != POOL_CARVED) return;
     for (struct link *link = pool->by_age.next; link != &pool->by_age; link = link->next) {
@@ -246,7 +246,10 @@ mten_status pool_take(struct pool *pool, int64_t bytes, enum stream stream, stru
                       struct error *error) {
     int64_t block_bytes;
     int bin = fit_request(pool, bytes, &block_bytes);
-    *block = find(pool, bin, block_bytes, stream);
+    /* Merging packs blocks tightly, but the host would have to wait for all the parts, so it tries without.
+     */
+    *block =
+        pool->rules.fit != POOL_CARVED || stream == STREAM_HOST ? find(pool, bin, block_bytes, stream) : NULL;
     if (!*block) {
         merge_cached(pool);
         *block = find(pool, bin, block_bytes, stream);

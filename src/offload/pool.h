@@ -37,7 +37,7 @@ struct pool_rules {
     enum space space;
     enum pool_fit fit;
     int64_t limit_bytes;              /* on what is held from the system; 0 for none */
-    int64_t *held_gauge, *peak_gauge; /* counters to keep up, or NULL */
+    int64_t *held_gauge, *peak_gauge; /* counters to keep up, which pools may share; or NULL */
 };
 
 struct pool {

@@ -119,10 +119,12 @@ static mten_status try_take_host(struct memory *memory, int64_t bytes, enum stre
 
 static mten_status fail_on_cap(struct memory *memory, int64_t bytes, struct error *error) {
     const struct pool *tier = host_tier(memory);
+    int64_t cap_bytes = memory->settings->host_bytes;
+    if (cap_bytes == 0 || cap_bytes > POOL_MAX_BYTES) return FAIL_MEMORY(error);
     return FAIL(error, MTEN_ERROR_MEMORY,
                 "no room for %" PRId64 " more bytes of host memory: %" PRId64
                 " are in use, and the cap is %" PRId64 "; raise MTEN_HOST_BYTES%s",
-                bytes, tier->held_bytes - tier->cached_bytes, tier->rules.limit_bytes,
+                bytes, cap_bytes - pool_room_bytes(tier), cap_bytes,
                 spill_is_open(&memory->spill) ? "" : ", or name a folder to spill to in MTEN_SPILL_DIR");
 }
 
