@@ -12,7 +12,7 @@ struct job {
     int64_t weight_bytes[4]; /* in turn */
     int64_t activation_bytes;
     int64_t growth_bytes; /* of the activations, in each step */
-    enum { INFER, TRAIN_IN_PLACE, TRAIN_REBINDING, TRAIN_WITH_MOMENTUM } kind;
+    enum { INFER, TRAIN_IN_PLACE, TRAIN_REBINDING, TRAIN_WITH_MOMENTUM, TRAIN_IN_TWO_BATCHES } kind;
     int detour_step; /* has a few more calls in its middle; as many steps are added, to learn again in */
 };
 
@@ -37,7 +37,7 @@ static void add_update(struct program *program, const struct job *job, struct mo
         *weight = MAKE(program, bytes, *weight, MAKE(program, bytes, change));
 }
 
-static void add_step(struct program *program, const struct job *job, struct model *model) {
+static void add_batch(struct program *program, const struct job *job, struct model *model) {
     int64_t bytes = job->activation_bytes + program->step * job->growth_bytes;
     model->activations[0] = MAKE(program, bytes, NONE);
     for (int layer = 0; layer < LAYERS; layer++) {
@@ -49,10 +49,20 @@ static void add_step(struct program *program, const struct job *job, struct mode
     if (job->kind == INFER) return;
     int flow = model->activations[LAYERS];
     for (int layer = LAYERS - 1; layer >= 0; layer--) {
-        model->gradients[layer] = MAKE(program, weight_bytes(job, layer), model->activations[layer], flow);
+        int gradient = MAKE(program, weight_bytes(job, layer), model->activations[layer], flow);
+        if (model->gradients[layer] != NONE)
+            gradient = MAKE(program, weight_bytes(job, layer), model->gradients[layer], gradient);
+        model->gradients[layer] = gradient;
         flow = MAKE(program, bytes, flow, model->weights[layer]);
     }
+}
+
+static void add_step(struct program *program, const struct job *job, struct model *model) {
     for (int layer = 0; layer < LAYERS; layer++)
+        model->gradients[layer] = NONE;
+    add_batch(program, job, model);
+    if (job->kind == TRAIN_IN_TWO_BATCHES) add_batch(program, job, model);
+    for (int layer = 0; job->kind != INFER && layer < LAYERS; layer++)
         add_update(program, job, model, layer);
 }
 
@@ -115,6 +125,7 @@ static const struct job jobs[] = {
     {"rebinding alike", EVEN, 4 * KIB, 0, TRAIN_REBINDING, 0},
     {"momentum", MIXED, KIB, 0, TRAIN_WITH_MOMENTUM, 0},
     {"activations", {256, 256, 256, 256}, 4 * KIB, 0, TRAIN_IN_PLACE, 0},
+    {"two batches", EVEN, KIB, 0, TRAIN_IN_TWO_BATCHES, 0},
     {"detour", EVEN, KIB, 0, TRAIN_REBINDING, 3},
 };
 
