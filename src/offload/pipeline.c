@@ -74,7 +74,7 @@ int64_t pipeline_share_bytes(int64_t cap_bytes) {
 }
 
 mten_status pipeline_run(const struct pipeline *pipeline, struct error *error) {
-    if (pipeline->bytes == 0) return MTEN_OK;
+    if (pipeline->bytes <= 0) return MTEN_OK;
     struct pool *pool = &pipeline->memory->lanes;
     int64_t most_bytes = min_i64(min_i64(CHUNK_BYTES, pool->rules.limit_bytes / POOL_CHUNKS),
                                  pipeline->memory->settings->staging_bytes);

@@ -186,7 +186,7 @@ mten_status residency_evict(struct buffer *buffer, struct error *error) {
         TRY(hand_to_host(buffer, due, error));
     else if (!paged->host && !paged->item.in_file)
         TRY(copy_to_host(buffer, due, error));
-    if (!paged->host && !paged->item.in_file) {
+    if (buffer->block && !paged->host && !paged->item.in_file) {
         if (!spill_is_open(&memory->spill)) return fail_on_cap(memory, buffer->bytes, error);
         TRY(write_file(buffer, memory->cuda ? NULL : buffer->address, error));
         memory->counters->offloaded_bytes += buffer->bytes;

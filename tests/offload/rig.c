@@ -87,10 +87,11 @@ static unsigned char *random_bytes(struct rig *rig, int64_t bytes) {
 }
 
 struct mirror mirror_blank(struct rig *rig, int64_t bytes) {
-    struct mirror mirror = {.bytes = bytes, .truth = calloc((size_t)bytes + 1, 1)};
-    require(mirror.truth);
-    require_ok(rig, buffer_create(rig->memory, rig->space, bytes, &mirror.buffer, &rig->error));
-    return mirror;
+    struct buffer *buffer;
+    require_ok(rig, buffer_create(rig->memory, rig->space, bytes, &buffer, &rig->error));
+    unsigned char *truth = calloc((size_t)bytes + 1, 1);
+    require(truth);
+    return (struct mirror){buffer, bytes, truth};
 }
 
 struct mirror mirror_random(struct rig *rig, int64_t bytes) {
@@ -100,10 +101,10 @@ struct mirror mirror_random(struct rig *rig, int64_t bytes) {
 }
 
 struct mirror mirror_on_host(struct rig *rig, int64_t bytes) {
-    struct mirror mirror = {.bytes = bytes, .truth = random_bytes(rig, bytes)};
-    require_ok(rig, buffer_create_on_host(rig->memory, rig->space, mirror.truth, bytes, &mirror.buffer,
-                                          &rig->error));
-    return mirror;
+    unsigned char *truth = random_bytes(rig, bytes);
+    struct buffer *buffer;
+    require_ok(rig, buffer_create_on_host(rig->memory, rig->space, truth, bytes, &buffer, &rig->error));
+    return (struct mirror){buffer, bytes, truth};
 }
 
 void mirror_release(struct mirror *mirror) {
