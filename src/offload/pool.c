@@ -40,9 +40,10 @@ static void resize(struct block *block, int64_t bytes) {
     block->bin = size_class(bytes, &class_bytes);
 }
 
-/* Under AddressSanitizer, lets host code touch just the first `bytes` of the block. */
+/* Under AddressSanitizer, lets host code touch just the first `bytes` of the block. Pinned memory is left
+ * alone, since a copy for its last owner may still be pending. */
 static void expose(const struct pool *pool, const struct block *block, int64_t bytes) {
-    if (pool->rules.space == SPACE_DEVICE) return;
+    if (pool->rules.space != SPACE_HOST) return;
     ASAN_UNPOISON_MEMORY_REGION(block->address, (size_t)bytes);
     ASAN_POISON_MEMORY_REGION(block->address + bytes, (size_t)(block->bytes - bytes));
 }

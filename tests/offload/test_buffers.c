@@ -134,7 +134,7 @@ static void overruns_and_stale_addresses_are_poisoned(void **state) {
 #ifdef __SANITIZE_ADDRESS__
     struct rig rig;
     rig_open(&rig, (struct limits){0});
-    struct access access = resolve_new(&rig, rig.cuda ? SPACE_PINNED : SPACE_HOST, 1001);
+    struct access access = resolve_new(&rig, SPACE_HOST, 1001);
     assert_null(__asan_region_is_poisoned(access.address, 1001));
     assert_true(__asan_address_is_poisoned((char *)access.address + 1001));
     buffer_release(access.buffer);
