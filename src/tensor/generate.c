@@ -34,17 +34,22 @@ mten_tensor *mten_randn(mten_mesh *mesh, mten_dtype dtype, mten_shape shape, mte
 
 static mten_status count_steps(mten_scalar start, mten_scalar stop, mten_scalar step, int64_t *count,
                                struct error *error) {
-    if (!isfinite(start.f) || !isfinite(stop.f) || !isfinite(step.f) || step.f == 0)
+    const mten_scalar given[] = {start, stop, step};
+    bool floats = false;
+    for (int i = 0; i < 3; i++) {
+        if (given[i].kind < MTEN_SCALAR_BOOL || given[i].kind > MTEN_SCALAR_FLOAT)
+            return FAIL_ARGUMENT(error,
+                                 "a bound or the step is not a valid scalar; use mten_int or mten_float");
+        floats |= given[i].kind == MTEN_SCALAR_FLOAT;
+    }
+    if (!isfinite(start.f) || !isfinite(stop.f) || !isfinite(step.f) || (floats ? step.f == 0 : step.i == 0))
         return FAIL_ARGUMENT(error, "the bounds and the step must be finite, and the step not 0");
-    double steps = ceil((stop.f - start.f) / step.f);
+    __int128_t distance = (__int128_t)stop.i - start.i; /* doubles miscount beyond 2^53 */
+    double steps = floats ? (stop.f - start.f) / step.f : (double)distance / (double)step.i;
     if (steps < 0)
         return FAIL_ARGUMENT(error, "a step of %g does not lead from %g to %g", step.f, start.f, stop.f);
     if (steps > (double)SHAPE_MAX_ELEMENTS) return FAIL_ARGUMENT(error, "%g elements are too many", steps);
-    *count = (int64_t)steps;
-    if (start.kind == MTEN_SCALAR_FLOAT || stop.kind == MTEN_SCALAR_FLOAT || step.kind == MTEN_SCALAR_FLOAT)
-        return MTEN_OK;
-    __int128_t distance = (__int128_t)stop.i - start.i; /* doubles miscount beyond 2^53 */
-    *count = (int64_t)((distance + step.i - (step.i > 0 ? 1 : -1)) / step.i);
+    *count = floats ? (int64_t)ceil(steps) : (int64_t)((distance + step.i - (step.i > 0 ? 1 : -1)) / step.i);
     return MTEN_OK;
 }
 
