@@ -13,3 +13,9 @@ meshten_test(sharded_matmul_usage COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/test_sh
 meshten_test_program(test_product_check test_product_check.c ${PROJECT_SOURCE_DIR}/examples/sharded_matmul/check.c)
 target_include_directories(test_product_check PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 meshten_test(sharded_matmul_check COMMAND test_product_check RANKS 3)
+
+# It checks itself. The runtime that nvcc's launch needs does not run on the double.
+meshten_test(custom_kernel COMMAND custom_kernel RANKS 4 CUDA_RANKS 3)
+if(TARGET custom_kernel_nvcc)
+  meshten_test(custom_kernel_nvcc COMMAND custom_kernel_nvcc)
+endif()
