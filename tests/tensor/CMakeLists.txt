@@ -13,3 +13,5 @@ if(TARGET cuda_double)
   target_link_libraries(test_tensor_cuda PRIVATE cuda_double_control cuda_double_cuda cuda_double_nccl)
   meshten_test(tensor.interop COMMAND test_tensor_cuda CUDA_RANKS 3 DOUBLE_ONLY)
 endif()
+
+meshten_test(tensor.manual COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/test_manual.sh ${PROJECT_SOURCE_DIR})
