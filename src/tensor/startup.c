@@ -54,6 +54,7 @@ static mten_status compare_settings(mten_context *context, const struct settings
         const char *name;
         int64_t value;
     } shared[] = {{"the device", settings->device},
+                  {"MTEN_TF32", settings->tf32},
                   {"MTEN_LAZY", settings->lazy},
                   {"MTEN_GRAPH_NODES", settings->graph_nodes},
                   {"MTEN_TRANSPORT", settings->transport},
