@@ -1,5 +1,5 @@
 /* Growable tensors: their values in any layout, and what growing copies. */
-#include "ops/harness.h"
+#include "support/harness.h"
 
 enum { STEPS = 8 };
 
@@ -176,12 +176,12 @@ static void bad_calls_are_refused(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {OPS_TEST(any_layout_grows_along_any_dim_and_earlier_views_stay),
-                                       OPS_TEST(capacity_doubles_unless_it_was_reserved),
-                                       OPS_TEST(ops_use_the_filled_part_where_it_lies),
-                                       OPS_TEST(a_sharded_dim_grows_on_its_last_shard_until_rebalanced),
-                                       OPS_TEST(grow_appends_the_fill_once),
-                                       OPS_TEST(writes_and_pushes_mix),
-                                       OPS_TEST(bad_calls_are_refused)};
+    const struct CMUnitTest tests[] = {SCOPED_TEST(any_layout_grows_along_any_dim_and_earlier_views_stay),
+                                       SCOPED_TEST(capacity_doubles_unless_it_was_reserved),
+                                       SCOPED_TEST(ops_use_the_filled_part_where_it_lies),
+                                       SCOPED_TEST(a_sharded_dim_grows_on_its_last_shard_until_rebalanced),
+                                       SCOPED_TEST(grow_appends_the_fill_once),
+                                       SCOPED_TEST(writes_and_pushes_mix),
+                                       SCOPED_TEST(bad_calls_are_refused)};
     return cmocka_run_group_tests(tests, harness_start, harness_stop);
 }

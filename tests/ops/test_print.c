@@ -1,5 +1,5 @@
 /* mten_tensor_print. */
-#include "ops/harness.h"
+#include "support/harness.h"
 
 #include <math.h>
 
@@ -72,8 +72,8 @@ static void a_failure_to_write_reaches_every_rank(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {OPS_TEST(small_tensors_are_shown_whole),
-                                       OPS_TEST(only_the_edges_of_a_large_tensor_are_fetched),
-                                       OPS_TEST(a_failure_to_write_reaches_every_rank)};
+    const struct CMUnitTest tests[] = {SCOPED_TEST(small_tensors_are_shown_whole),
+                                       SCOPED_TEST(only_the_edges_of_a_large_tensor_are_fetched),
+                                       SCOPED_TEST(a_failure_to_write_reaches_every_rank)};
     return cmocka_run_group_tests(tests, harness_start, harness_stop);
 }

@@ -1,7 +1,7 @@
 /* Reductions, cumsum and the softmaxes, against loops on the host. */
 #include "base/dtype.h"
 #include "base/util.h"
-#include "ops/harness.h"
+#include "support/harness.h"
 
 #include <math.h>
 
@@ -278,10 +278,13 @@ static void bad_calls_are_refused(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        OPS_TEST(any_layout_gives_the_unsharded_answer),     OPS_TEST(only_small_results_pass_between_ranks),
-        OPS_TEST(results_stay_partial_and_take_few_kernels), OPS_TEST(only_sums_and_means_let_a_partial_pass),
-        OPS_TEST(nan_and_infinity_behave_as_unsharded),      OPS_TEST(norms_neither_overflow_nor_vanish),
-        OPS_TEST(long_sums_and_variances_are_stable),        OPS_TEST(bad_calls_are_refused)};
+    const struct CMUnitTest tests[] = {SCOPED_TEST(any_layout_gives_the_unsharded_answer),
+                                       SCOPED_TEST(only_small_results_pass_between_ranks),
+                                       SCOPED_TEST(results_stay_partial_and_take_few_kernels),
+                                       SCOPED_TEST(only_sums_and_means_let_a_partial_pass),
+                                       SCOPED_TEST(nan_and_infinity_behave_as_unsharded),
+                                       SCOPED_TEST(norms_neither_overflow_nor_vanish),
+                                       SCOPED_TEST(long_sums_and_variances_are_stable),
+                                       SCOPED_TEST(bad_calls_are_refused)};
     return cmocka_run_group_tests(tests, harness_start, harness_stop);
 }

@@ -1,6 +1,6 @@
 /* Views and joins: their values in any layout, and what they move. */
 #include "base/util.h"
-#include "ops/harness.h"
+#include "support/harness.h"
 
 static int trials(void) {
     return on_cuda ? 12 : 300;
@@ -341,18 +341,18 @@ static void bad_splits_and_joins_are_refused(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {OPS_TEST(reshape_keeps_the_order_and_a_free_one_is_free_to_undo),
-                                       OPS_TEST(reshapes_that_a_layout_can_follow_move_nothing),
-                                       OPS_TEST(other_reshapes_do_not_gather),
-                                       OPS_TEST(permute_and_slice_move_and_copy_nothing),
-                                       OPS_TEST(bounds_and_dims_count_as_in_python),
-                                       OPS_TEST(expand_repeats),
-                                       OPS_TEST(expand_moves_at_most_the_slice_and_is_a_value),
-                                       OPS_TEST(assign_writes_the_window_and_keeps_the_layout),
-                                       OPS_TEST(assign_moves_only_the_source_and_takes_any_overlap),
-                                       OPS_TEST(concat_joins_parts_in_any_layouts),
-                                       OPS_TEST(split_and_concat_move_nothing_needlessly),
-                                       OPS_TEST(bad_views_are_refused),
-                                       OPS_TEST(bad_splits_and_joins_are_refused)};
+    const struct CMUnitTest tests[] = {SCOPED_TEST(reshape_keeps_the_order_and_a_free_one_is_free_to_undo),
+                                       SCOPED_TEST(reshapes_that_a_layout_can_follow_move_nothing),
+                                       SCOPED_TEST(other_reshapes_do_not_gather),
+                                       SCOPED_TEST(permute_and_slice_move_and_copy_nothing),
+                                       SCOPED_TEST(bounds_and_dims_count_as_in_python),
+                                       SCOPED_TEST(expand_repeats),
+                                       SCOPED_TEST(expand_moves_at_most_the_slice_and_is_a_value),
+                                       SCOPED_TEST(assign_writes_the_window_and_keeps_the_layout),
+                                       SCOPED_TEST(assign_moves_only_the_source_and_takes_any_overlap),
+                                       SCOPED_TEST(concat_joins_parts_in_any_layouts),
+                                       SCOPED_TEST(split_and_concat_move_nothing_needlessly),
+                                       SCOPED_TEST(bad_views_are_refused),
+                                       SCOPED_TEST(bad_splits_and_joins_are_refused)};
     return cmocka_run_group_tests(tests, harness_start, harness_stop);
 }

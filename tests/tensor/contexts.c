@@ -153,15 +153,15 @@ static void a_missing_gpu_is_no_reason_to_use_the_cpu(void **state) {
 
 int test_contexts(void) {
     const struct CMUnitTest tests[] = {
-        OPS_TEST(a_context_tells_its_ranks_and_device),
-        OPS_TEST(contexts_work_side_by_side_and_in_sequence),
-        OPS_TEST(an_adopted_communicator_gives_the_ranks),
-        OPS_TEST(bad_options_name_their_cause),
-        OPS_TEST(options_of_other_versions_are_understood),
-        OPS_TEST(a_bad_setting_on_one_rank_fails_all),
-        OPS_TEST(shared_settings_must_match),
-        OPS_TEST(an_option_beats_its_setting),
-        OPS_TEST(a_missing_gpu_is_no_reason_to_use_the_cpu),
+        SCOPED_TEST(a_context_tells_its_ranks_and_device),
+        SCOPED_TEST(contexts_work_side_by_side_and_in_sequence),
+        SCOPED_TEST(an_adopted_communicator_gives_the_ranks),
+        SCOPED_TEST(bad_options_name_their_cause),
+        SCOPED_TEST(options_of_other_versions_are_understood),
+        SCOPED_TEST(a_bad_setting_on_one_rank_fails_all),
+        SCOPED_TEST(shared_settings_must_match),
+        SCOPED_TEST(an_option_beats_its_setting),
+        SCOPED_TEST(a_missing_gpu_is_no_reason_to_use_the_cpu),
     };
     return RUN_SUITE(tests);
 }

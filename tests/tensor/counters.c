@@ -86,11 +86,11 @@ static void an_unknown_counter_lists_the_known(void **state) {
 
 int test_counters(void) {
     const struct CMUnitTest tests[] = {
-        OPS_TEST(traffic_is_booked_by_op_and_kind),
-        OPS_TEST(the_table_has_a_row_for_each_op_and_kind),
-        OPS_TEST(a_repeated_call_is_lowered_and_compiled_once),
-        OPS_TEST(memory_counters_follow_the_device),
-        OPS_TEST(an_unknown_counter_lists_the_known),
+        SCOPED_TEST(traffic_is_booked_by_op_and_kind),
+        SCOPED_TEST(the_table_has_a_row_for_each_op_and_kind),
+        SCOPED_TEST(a_repeated_call_is_lowered_and_compiled_once),
+        SCOPED_TEST(memory_counters_follow_the_device),
+        SCOPED_TEST(an_unknown_counter_lists_the_known),
     };
     return RUN_SUITE(tests);
 }

@@ -158,13 +158,13 @@ static void impossible_tensors_are_refused_before_any_allocation(void **state) {
 
 int test_creation(void) {
     const struct CMUnitTest tests[] = {
-        OPS_TEST(full_and_fill_set_every_element),
-        OPS_TEST(arange_counts_exactly),
-        OPS_TEST(item_keeps_the_kind_and_every_bit),
-        OPS_TEST(draws_do_not_depend_on_the_layout),
-        OPS_TEST(uniform_draws_are_the_same_on_either_device),
-        OPS_TEST(draws_have_the_right_range_and_moments),
-        OPS_TEST(impossible_tensors_are_refused_before_any_allocation),
+        SCOPED_TEST(full_and_fill_set_every_element),
+        SCOPED_TEST(arange_counts_exactly),
+        SCOPED_TEST(item_keeps_the_kind_and_every_bit),
+        SCOPED_TEST(draws_do_not_depend_on_the_layout),
+        SCOPED_TEST(uniform_draws_are_the_same_on_either_device),
+        SCOPED_TEST(draws_have_the_right_range_and_moments),
+        SCOPED_TEST(impossible_tensors_are_refused_before_any_allocation),
     };
     return RUN_SUITE(tests);
 }

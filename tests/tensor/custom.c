@@ -174,12 +174,12 @@ static void an_op_needs_no_tensor_input(void **state) {
 
 int test_custom(void) {
     const struct CMUnitTest tests[] = {
-        OPS_TEST(uneven_shards_keep_the_global_shape),
-        OPS_TEST(a_kernel_runs_on_empty_shards_but_not_outside_the_mesh),
-        OPS_TEST(strides_reach_only_a_kernel_that_takes_them),
-        OPS_TEST(inputs_move_to_the_declared_placements),
-        OPS_TEST(an_op_has_several_inputs_and_outputs),
-        OPS_TEST(an_op_needs_no_tensor_input),
+        SCOPED_TEST(uneven_shards_keep_the_global_shape),
+        SCOPED_TEST(a_kernel_runs_on_empty_shards_but_not_outside_the_mesh),
+        SCOPED_TEST(strides_reach_only_a_kernel_that_takes_them),
+        SCOPED_TEST(inputs_move_to_the_declared_placements),
+        SCOPED_TEST(an_op_has_several_inputs_and_outputs),
+        SCOPED_TEST(an_op_needs_no_tensor_input),
     };
     return RUN_SUITE(tests);
 }

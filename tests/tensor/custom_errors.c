@@ -158,11 +158,11 @@ static void a_failing_kernel_poisons_every_rank(void **state) {
 
 int test_custom_errors(void) {
     const struct CMUnitTest tests[] = {
-        OPS_TEST(a_bad_declaration_names_its_cause),
-        OPS_TEST(a_bad_call_names_its_cause),
-        OPS_TEST(a_failure_to_infer_harms_nothing),
-        OPS_TEST(strict_mode_binds_an_op_that_may_redistribute),
-        OPS_TEST(a_failing_kernel_poisons_every_rank),
+        SCOPED_TEST(a_bad_declaration_names_its_cause),
+        SCOPED_TEST(a_bad_call_names_its_cause),
+        SCOPED_TEST(a_failure_to_infer_harms_nothing),
+        SCOPED_TEST(strict_mode_binds_an_op_that_may_redistribute),
+        SCOPED_TEST(a_failing_kernel_poisons_every_rank),
     };
     return RUN_SUITE(tests);
 }

@@ -231,10 +231,13 @@ static void in_place_ops_change_no_other_tensor(void **state) {
 
 int test_elementwise(void) {
     const struct CMUnitTest tests[] = {
-        OPS_TEST(each_binary_call_reaches_its_op),     OPS_TEST(each_unary_call_reaches_its_op),
-        OPS_TEST(clamp_applies_the_upper_bound_last),  OPS_TEST(types_promote_as_in_pytorch),
-        OPS_TEST(a_0d_tensor_counts_only_by_its_kind), OPS_TEST(in_place_ops_keep_the_layout_and_the_storage),
-        OPS_TEST(in_place_ops_change_no_other_tensor),
+        SCOPED_TEST(each_binary_call_reaches_its_op),
+        SCOPED_TEST(each_unary_call_reaches_its_op),
+        SCOPED_TEST(clamp_applies_the_upper_bound_last),
+        SCOPED_TEST(types_promote_as_in_pytorch),
+        SCOPED_TEST(a_0d_tensor_counts_only_by_its_kind),
+        SCOPED_TEST(in_place_ops_keep_the_layout_and_the_storage),
+        SCOPED_TEST(in_place_ops_change_no_other_tensor),
     };
     return RUN_SUITE(tests);
 }

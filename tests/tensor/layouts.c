@@ -77,11 +77,11 @@ static void strict_mode_refuses_only_implicit_traffic(void **state) {
 
 int test_layouts(void) {
     const struct CMUnitTest tests[] = {
-        OPS_TEST(a_tensor_parallel_mlp_moves_nothing_until_it_is_reduced),
-        OPS_TEST(the_smaller_operand_is_the_one_that_moves),
-        OPS_TEST(an_input_that_is_used_twice_moves_once),
-        OPS_TEST(explicit_lengths_and_orders_are_followed),
-        OPS_TEST(strict_mode_refuses_only_implicit_traffic),
+        SCOPED_TEST(a_tensor_parallel_mlp_moves_nothing_until_it_is_reduced),
+        SCOPED_TEST(the_smaller_operand_is_the_one_that_moves),
+        SCOPED_TEST(an_input_that_is_used_twice_moves_once),
+        SCOPED_TEST(explicit_lengths_and_orders_are_followed),
+        SCOPED_TEST(strict_mode_refuses_only_implicit_traffic),
     };
     return RUN_SUITE(tests);
 }

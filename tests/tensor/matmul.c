@@ -76,10 +76,10 @@ static void a_bad_product_names_its_cause(void **state) {
 
 int test_matmul(void) {
     const struct CMUnitTest tests[] = {
-        OPS_TEST(products_work_in_16_bits),
-        OPS_TEST(a_transposed_view_is_multiplied_with_no_copy),
-        OPS_TEST(matmul_as_gives_the_placements_asked_for),
-        OPS_TEST(a_bad_product_names_its_cause),
+        SCOPED_TEST(products_work_in_16_bits),
+        SCOPED_TEST(a_transposed_view_is_multiplied_with_no_copy),
+        SCOPED_TEST(matmul_as_gives_the_placements_asked_for),
+        SCOPED_TEST(a_bad_product_names_its_cause),
     };
     return RUN_SUITE(tests);
 }

@@ -227,18 +227,18 @@ static void a_write_view_changes_only_its_tensor(void **state) {
 
 int test_memory(void) {
     const struct CMUnitTest tests[] = {
-        OPS_TEST(every_dtype_goes_in_and_out),
-        OPS_TEST(a_whole_value_may_exceed_one_chunk),
-        OPS_TEST(a_whole_value_is_copied_with_no_traffic),
-        OPS_TEST(local_parts_make_one_tensor),
-        OPS_TEST(one_ranks_mistake_fails_all_and_harms_none),
-        OPS_TEST(a_read_checks_its_room),
-        OPS_TEST(wrapped_memory_is_read_and_written_where_it_is),
-        OPS_TEST(wrapped_memory_may_have_strides),
-        OPS_TEST(no_result_shares_wrapped_memory),
-        OPS_TEST(a_view_describes_the_local_part),
-        OPS_TEST(a_read_view_is_a_snapshot),
-        OPS_TEST(a_write_view_changes_only_its_tensor),
+        SCOPED_TEST(every_dtype_goes_in_and_out),
+        SCOPED_TEST(a_whole_value_may_exceed_one_chunk),
+        SCOPED_TEST(a_whole_value_is_copied_with_no_traffic),
+        SCOPED_TEST(local_parts_make_one_tensor),
+        SCOPED_TEST(one_ranks_mistake_fails_all_and_harms_none),
+        SCOPED_TEST(a_read_checks_its_room),
+        SCOPED_TEST(wrapped_memory_is_read_and_written_where_it_is),
+        SCOPED_TEST(wrapped_memory_may_have_strides),
+        SCOPED_TEST(no_result_shares_wrapped_memory),
+        SCOPED_TEST(a_view_describes_the_local_part),
+        SCOPED_TEST(a_read_view_is_a_snapshot),
+        SCOPED_TEST(a_write_view_changes_only_its_tensor),
     };
     return RUN_SUITE(tests);
 }

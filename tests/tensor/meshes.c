@@ -143,10 +143,10 @@ static void a_tensor_draws_its_layout(void **state) {
 
 int test_meshes(void) {
     const struct CMUnitTest tests[] = {
-        OPS_TEST(a_mesh_tells_its_axes_and_ranks),        OPS_TEST(equal_meshes_are_one_handle),
-        OPS_TEST(only_the_listed_ranks_hold_data),        OPS_TEST(a_sub_mesh_passes_through_its_rank),
-        OPS_TEST(any_ranks_box_is_known_with_no_traffic), OPS_TEST(a_bad_mesh_names_its_cause),
-        OPS_TEST(placements_go_to_text_and_back),         OPS_TEST(a_tensor_draws_its_layout),
+        SCOPED_TEST(a_mesh_tells_its_axes_and_ranks),        SCOPED_TEST(equal_meshes_are_one_handle),
+        SCOPED_TEST(only_the_listed_ranks_hold_data),        SCOPED_TEST(a_sub_mesh_passes_through_its_rank),
+        SCOPED_TEST(any_ranks_box_is_known_with_no_traffic), SCOPED_TEST(a_bad_mesh_names_its_cause),
+        SCOPED_TEST(placements_go_to_text_and_back),         SCOPED_TEST(a_tensor_draws_its_layout),
     };
     return RUN_SUITE(tests);
 }

@@ -175,13 +175,13 @@ static void a_null_context_is_harmless(void **state) {
 
 int test_ownership(void) {
     const struct CMUnitTest tests[] = {
-        OPS_TEST(a_scope_frees_what_is_not_kept_or_retained),
-        OPS_TEST(ending_a_scope_ends_those_inside),
-        OPS_TEST(a_value_outlives_the_handle_that_made_it),
-        OPS_TEST(a_handle_keeps_its_id_as_its_value_changes),
-        OPS_TEST(other_threads_may_release),
-        OPS_TEST(null_passes_through_and_leaves_the_message),
-        OPS_TEST(a_null_context_is_harmless),
+        SCOPED_TEST(a_scope_frees_what_is_not_kept_or_retained),
+        SCOPED_TEST(ending_a_scope_ends_those_inside),
+        SCOPED_TEST(a_value_outlives_the_handle_that_made_it),
+        SCOPED_TEST(a_handle_keeps_its_id_as_its_value_changes),
+        SCOPED_TEST(other_threads_may_release),
+        SCOPED_TEST(null_passes_through_and_leaves_the_message),
+        SCOPED_TEST(a_null_context_is_harmless),
     };
     return RUN_SUITE(tests);
 }

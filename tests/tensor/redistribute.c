@@ -83,9 +83,9 @@ static void a_bad_target_names_its_cause(void **state) {
 
 int test_redistribute(void) {
     const struct CMUnitTest tests[] = {
-        OPS_TEST(a_value_survives_any_mesh_and_device), OPS_TEST(a_rank_receives_only_what_it_lacks),
-        OPS_TEST(several_requests_may_be_in_flight),    OPS_TEST(a_request_need_never_be_waited_for),
-        OPS_TEST(a_bad_target_names_its_cause),
+        SCOPED_TEST(a_value_survives_any_mesh_and_device), SCOPED_TEST(a_rank_receives_only_what_it_lacks),
+        SCOPED_TEST(several_requests_may_be_in_flight),    SCOPED_TEST(a_request_need_never_be_waited_for),
+        SCOPED_TEST(a_bad_target_names_its_cause),
     };
     return RUN_SUITE(tests);
 }

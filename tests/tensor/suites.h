@@ -1,9 +1,9 @@
-/* The suites of test_tensor, and what they share beyond the harness of the ops. */
+/* The suites of test_tensor, and what they share beyond the harness. */
 #ifndef TENSOR_SUITES_H
 #define TENSOR_SUITES_H
 
 #include "base/util.h"
-#include "ops/harness.h"
+#include "support/harness.h"
 
 /* Each gives its number of failures. */
 int test_contexts(void);

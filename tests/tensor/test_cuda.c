@@ -226,14 +226,14 @@ static void a_steady_loop_never_allocates_or_stops_the_device(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        OPS_TEST(ranks_take_the_gpus_in_turn),
-        OPS_TEST(one_rank_without_a_gpu_decides_for_all),
-        OPS_TEST(the_callers_current_context_stays_and_nothing_leaks),
-        OPS_TEST(an_adopted_stream_orders_both_sides_work),
-        OPS_TEST(a_view_is_used_in_the_order_of_the_contexts_stream),
-        OPS_TEST(an_adopted_nccl_communicator_stays_the_callers),
-        OPS_TEST(a_custom_kernel_is_ordered_between_transfers),
-        OPS_TEST(a_steady_loop_never_allocates_or_stops_the_device),
+        SCOPED_TEST(ranks_take_the_gpus_in_turn),
+        SCOPED_TEST(one_rank_without_a_gpu_decides_for_all),
+        SCOPED_TEST(the_callers_current_context_stays_and_nothing_leaks),
+        SCOPED_TEST(an_adopted_stream_orders_both_sides_work),
+        SCOPED_TEST(a_view_is_used_in_the_order_of_the_contexts_stream),
+        SCOPED_TEST(an_adopted_nccl_communicator_stays_the_callers),
+        SCOPED_TEST(a_custom_kernel_is_ordered_between_transfers),
+        SCOPED_TEST(a_steady_loop_never_allocates_or_stops_the_device),
     };
     return cmocka_run_group_tests(tests, harness_start, harness_stop);
 }

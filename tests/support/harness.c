@@ -1,5 +1,5 @@
-/* The context, layouts and comparisons of the tests of ops. */
-#include "ops/harness.h"
+/* The context, layouts and comparisons of the tests of the public API. */
+#include "support/harness.h"
 
 #include "kernels/kernels.h"
 

@@ -1,6 +1,7 @@
-/* What the tests of ops share: one context, random layouts, and host arrays to compare tensors with. */
-#ifndef OPS_HARNESS_H
-#define OPS_HARNESS_H
+/* What the tests of the public API share: one context, random layouts, and host arrays to compare tensors
+ * with. */
+#ifndef SUPPORT_HARNESS_H
+#define SUPPORT_HARNESS_H
 
 #include "support/test.h"
 
@@ -16,7 +17,7 @@ int harness_start(void **state);
 int harness_stop(void **state);
 int harness_enter(void **state);
 int harness_leave(void **state);
-#define OPS_TEST(test) cmocka_unit_test_setup_teardown(test, harness_enter, harness_leave)
+#define SCOPED_TEST(test) cmocka_unit_test_setup_teardown(test, harness_enter, harness_leave)
 
 enum { ARRAY_ROOM = 2048 };
 
