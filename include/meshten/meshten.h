@@ -8,6 +8,7 @@
 #include <meshten/custom.h>
 #include <meshten/elementwise.h>
 #include <meshten/growable.h>
+#include <meshten/layers.h>
 #include <meshten/lazy.h>
 #include <meshten/mesh.h>
 #include <meshten/npy.h>

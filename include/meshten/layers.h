@@ -1,0 +1,49 @@
+/* The layers of a transformer, each with a gradient. All are collective. The tensors of one call are on one
+ * mesh, in any layouts, and its float tensors have one dtype; 16-bit floats are computed in f32.
+ *
+ * An index out of range cannot be seen by the call that is given it. The next mten_sync or collective read
+ * after the op has run fails with MTEN_ERROR_DATA on all ranks, once, and the context goes on. */
+#ifndef MESHTEN_LAYERS_H
+#define MESHTEN_LAYERS_H
+
+#include <meshten/tensor.h>
+
+/* How a weight is stored: as [in, out], or as [out, in] like PyTorch's Linear and an embedding's table. */
+typedef enum mten_weight_order { MTEN_IN_OUT = 0, MTEN_OUT_IN = 1 } mten_weight_order;
+
+/* x[..., in] times the weight, as one product over all rows. Cutting `in` gives a Partial result. */
+MTEN_API mten_tensor *mten_linear(mten_tensor *x, mten_tensor *weight, mten_weight_order order);
+/* The same plus bias[out], which is added once however `in` is cut. */
+MTEN_API mten_tensor *mten_linear_bias(mten_tensor *x, mten_tensor *weight, mten_tensor *bias,
+                                       mten_weight_order order);
+
+/* Over the last dim of x, which is the one dim of the weight and the bias. If that dim is cut, only a few
+ * numbers a row pass between ranks. */
+MTEN_API mten_tensor *mten_layer_norm(mten_tensor *x, mten_tensor *weight, mten_tensor *bias, double eps);
+MTEN_API mten_tensor *mten_rms_norm(mten_tensor *x, mten_tensor *weight, double eps);
+
+/* The rows of table[V, C] at integer ids[...], as [..., C]. Cutting V gives a Partial result. An id outside
+ * 0 to V - 1 is a data error, and gives zeros. */
+MTEN_API mten_tensor *mten_embedding(mten_tensor *table, mten_tensor *ids);
+
+enum { MTEN_IGNORE_TARGET = -100 };
+
+/* The mean of -log softmax(logits[..., V]) at the integer targets[...] other than MTEN_IGNORE_TARGET; 0-d,
+ * and NaN if there are none. The classes come last. If V is cut, only a few numbers a row pass between ranks.
+ * Another target outside 0 to V - 1 is a data error, and is ignored too. */
+MTEN_API mten_tensor *mten_cross_entropy(mten_tensor *logits, mten_tensor *targets);
+
+/* softmax(q k' / sqrt(D)) v, for q[B, H, T, D], k[B, G, S, D] and v[B, G, S, E], as [B, H, T, E]. Each run of
+ * H / G heads shares one head of keys and values. With `causal`, query t sees the keys up to t + S - T, so
+ * the last query sees them all; S must be at least T. Ranks share out the batch and the heads. */
+MTEN_API mten_tensor *mten_attention(mten_tensor *q, mten_tensor *k, mten_tensor *v, bool causal);
+
+/* Rotary positions for x[..., T, D], with D even. At position p = offset + t, elements i and i + D / 2 turn
+ * together by the angle p * base^(-2i / D). The usual base is 10000. */
+MTEN_API mten_tensor *mten_rotary(mten_tensor *x, int64_t offset, double base);
+
+/* Zeroes each element with probability p, and divides the others by 1 - p. Which ones depends on the seed
+ * and the shape alone, so give each use its own seed. */
+MTEN_API mten_tensor *mten_dropout(mten_tensor *x, double p, uint64_t seed);
+
+#endif
