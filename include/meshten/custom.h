@@ -81,6 +81,13 @@ typedef struct mten_custom_options {
     bool redistribute; /* move inputs to the declared placements; otherwise a mismatch is an error */
     bool
         strided_inputs; /* the kernel follows strides; otherwise inputs that are not dense are copied first */
+
+    /* Optional: the gradient, as a kernel like the above. Its inputs are the op's arguments and then the
+     * gradient of each output (at most MTEN_MAX_ARGUMENTS together); its outputs are the gradients of the
+     * float tensors among the arguments. It works on this rank's parts alone: where an input is replicated
+     * and the work is split, the library sums what the ranks give. A Partial must be a sum or an average. */
+    int (*cpu_backward)(const mten_kernel_call *call);
+    int (*cuda_backward)(const mten_kernel_call *call);
 } mten_custom_options;
 
 typedef struct mten_custom mten_custom;

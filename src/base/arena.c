@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* One allocation each, so that the sanitizers see every bound. */
 struct arena_block {
@@ -18,6 +19,11 @@ void *arena_take(struct arena *arena, size_t count, size_t item_bytes) {
     block->previous = arena->last;
     arena->last = block;
     return block->data;
+}
+
+void *arena_copy(struct arena *arena, const void *items, size_t count, size_t item_bytes) {
+    void *copy = arena_take(arena, count, item_bytes);
+    return copy && count > 0 ? memcpy(copy, items, count * item_bytes) : copy;
 }
 
 void arena_free(struct arena *arena) {

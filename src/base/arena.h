@@ -11,6 +11,9 @@ struct arena {
 /* Zeroed room for `count` items, aligned for any type, or NULL. A count of 0 is no failure. */
 void *arena_take(struct arena *arena, size_t count, size_t item_bytes);
 
+/* The same, holding a copy of the items. */
+void *arena_copy(struct arena *arena, const void *items, size_t count, size_t item_bytes);
+
 void arena_free(struct arena *arena);
 
 #endif

@@ -79,9 +79,9 @@ mten_status join_part(struct joiner *joiner, struct recipe *part, int origin, in
 mten_status join_restart(struct joiner *joiner, struct action **actions, int *count) {
     struct recipe *recipe = joiner->builder.recipe;
     *count = recipe->action_count;
-    *actions = arena_take(&joiner->builder.scratch, (size_t)*count, sizeof **actions);
+    *actions = arena_copy(&joiner->builder.scratch, recipe->actions, (size_t)*count, sizeof **actions);
     if (!*actions) return FAIL_MEMORY(joiner->builder.error);
-    if (*count > 0) memcpy(*actions, recipe->actions, (size_t)*count * sizeof **actions);
+
     recipe->action_count = 0;
     return MTEN_OK;
 }

@@ -10,11 +10,16 @@ enum { CUSTOM_MESSAGE_BYTES = 256 };
 struct custom_call {
     const char *name; /* outlives the context's counters */
     int (*kernel)(const mten_kernel_call *call);
+    int (*backward)(const mten_kernel_call *call); /* or NULL */
     void *user;
     bool strided_inputs;
     int argument_count;
     const void *plain[MTEN_MAX_ARGUMENTS]; /* NULL for a tensor */
     size_t plain_bytes[MTEN_MAX_ARGUMENTS];
 };
+
+/* Copies a call with its plain arguments into custom_call_bytes of aligned room. */
+size_t custom_call_bytes(const struct custom_call *custom);
+const struct custom_call *custom_call_copy(const struct custom_call *custom, void *room);
 
 #endif

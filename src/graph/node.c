@@ -18,18 +18,19 @@ static void *place(char **cursor, const void *from, size_t bytes) {
     return placed;
 }
 
-static size_t custom_bytes(const struct custom_call *custom) {
-    size_t bytes = custom ? aligned(sizeof *custom) : 0;
-    for (int i = 0; custom && i < custom->argument_count; i++)
+size_t custom_call_bytes(const struct custom_call *custom) {
+    size_t bytes = aligned(sizeof *custom);
+    for (int i = 0; i < custom->argument_count; i++)
         bytes += aligned(custom->plain_bytes[i]);
     return bytes;
 }
 
-static const struct custom_call *place_custom(char **cursor, const struct custom_call *given) {
-    struct custom_call *custom = place(cursor, given, sizeof *given);
-    for (int i = 0; i < custom->argument_count; i++)
-        if (custom->plain[i]) custom->plain[i] = place(cursor, given->plain[i], given->plain_bytes[i]);
-    return custom;
+const struct custom_call *custom_call_copy(const struct custom_call *custom, void *room) {
+    char *cursor = room;
+    struct custom_call *copy = place(&cursor, custom, sizeof *custom);
+    for (int i = 0; i < copy->argument_count; i++)
+        if (copy->plain[i]) copy->plain[i] = place(&cursor, custom->plain[i], custom->plain_bytes[i]);
+    return copy;
 }
 
 mten_status node_create(const struct op_call *call, const struct origin *origin, struct recipe *recipe,
@@ -37,8 +38,9 @@ mten_status node_create(const struct op_call *call, const struct origin *origin,
     size_t operand_bytes = (size_t)call->count * sizeof *call->operands;
     size_t input_bytes = (size_t)call->count * sizeof *inputs,
            result_bytes = (size_t)recipe->result_count * sizeof *inputs;
-    char *cursor = calloc(1, aligned(sizeof **node) + aligned(operand_bytes) + aligned(input_bytes) +
-                                 aligned(result_bytes) + custom_bytes(origin->custom));
+    char *cursor =
+        calloc(1, aligned(sizeof **node) + aligned(operand_bytes) + aligned(input_bytes) +
+                      aligned(result_bytes) + (origin->custom ? custom_call_bytes(origin->custom) : 0));
     if (!cursor) return FAIL_MEMORY(error);
     struct node *made = place(&cursor, NULL, sizeof *made);
     *made = (struct node){
@@ -46,7 +48,7 @@ mten_status node_create(const struct op_call *call, const struct origin *origin,
     made->origin.operands = place(&cursor, call->operands, operand_bytes);
     made->inputs = place(&cursor, inputs, input_bytes);
     made->results = place(&cursor, NULL, result_bytes);
-    if (origin->custom) made->origin.custom = place_custom(&cursor, origin->custom);
+    if (origin->custom) made->origin.custom = custom_call_copy(origin->custom, cursor);
     recipe->references++;
     for (int i = 0; i < call->count; i++)
         if (inputs[i]) value_retain(inputs[i])->uses++;

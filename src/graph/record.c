@@ -54,12 +54,20 @@ static bool touches_exposed_storage(const struct run *run) {
     return false;
 }
 
-mten_status engine_call(struct engine *engine, const struct run *run, struct value **results,
-                        struct error *error) {
+static mten_status record_or_run(struct engine *engine, const struct run *run, struct value **results,
+                                 struct error *error) {
     if (!engine->graph.lazy || touches_exposed_storage(run)) return engine_run(engine, run, results, error);
     struct node *node = find_common(&engine->graph, run);
     if (!node) TRY(add_node(engine, run, &node, error));
     for (int i = 0; i < run->recipe->result_count; i++)
         results[i] = value_retain(node->results[i]);
     return MTEN_OK;
+}
+
+mten_status engine_call(struct engine *engine, const struct run *run, struct value **results,
+                        struct error *error) {
+    run->recipe->references++; /* a flush on the way prepares other recipes, which could push this one out */
+    mten_status status = record_or_run(engine, run, results, error);
+    recipe_release(run->recipe);
+    return status;
 }

@@ -74,4 +74,9 @@ static inline struct attributes attributes_default(void) {
     return (struct attributes){.stop = INT64_MAX, .step = 1, .correction = 1};
 }
 
+/* Copies the attributes of the mask `declared`, with their lists. It retains the specs. False if memory runs
+ * out. */
+bool attributes_copy(const struct attributes *given, unsigned declared, struct arena *arena,
+                     struct attributes *copy);
+
 #endif

@@ -1,5 +1,6 @@
 /* Ops whose elements depend on their global index alone, so that each rank makes its own box. */
 #include "ops/expr.h"
+#include "ops/gradient.h"
 
 /* Gives the term of an element, as `dtype` or its compute type. */
 struct generator {
@@ -98,5 +99,6 @@ const struct op op_arange =
 const struct op op_rand = {NEW("rand", 1, uniform), .named = {"seed"}, .lower = lower_random};
 const struct op op_randn = {NEW("randn", 1, normal), .named = {"seed"}, .lower = lower_random};
 const struct op op_fill = {.name = "fill_", .form = FORM_IN_PLACE, .least = 2, .most = 2, .scalars = 2,
-                           .stores_scalars = true, .lower = lower_fill, .detail = &(const struct generator){constant}};
+                           .stores_scalars = true, .lower = lower_fill, .gradient = &gradient_zero,
+                           .detail = &(const struct generator){constant}};
 /* clang-format on */

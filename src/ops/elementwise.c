@@ -1,5 +1,6 @@
 /* Elementwise ops: their type rules, which Partial they let pass, and their expressions. */
 #include "ops/expr.h"
+#include "ops/gradient.h"
 #include "ops/solver.h"
 
 enum { MAX_OPERANDS = 3 };
@@ -187,26 +188,30 @@ static mten_status lower_where(struct builder *builder, const struct op_call *ca
 }
 
 /* clang-format off */
-#define ROW(text, form_, count, scalars_, check_, ...) \
+#define ROW(text, form_, count, scalars_, check_, gradient_, ...) \
     {.name = (text), .form = (form_), .least = (count), .most = (count), .scalars = (scalars_), \
-     .lower = lower_arithmetic, .check = (check_), .detail = &(const struct meaning){__VA_ARGS__}}
+     .lower = lower_arithmetic, .check = (check_), .gradient = (gradient_), \
+     .detail = &(const struct meaning){__VA_ARGS__}}
 #define OPERATOR(text, ...) ROW(text, FORM_BOTH, 2, 3, NULL, __VA_ARGS__)
-#define COMPARISON(text, ...) ROW(text, FORM_PLAIN, 2, 3, NULL, .kinds = ANY, __VA_ARGS__)
+#define COMPARISON(text, ...) ROW(text, FORM_PLAIN, 2, 3, NULL, NULL, .kinds = ANY, __VA_ARGS__)
 #define FUNCTION(text, ...) ROW(text, FORM_PLAIN, 1, 0, NULL, __VA_ARGS__)
-#define REAL_FUNCTION(text, op_) FUNCTION(text, .op = (op_), .kinds = FLOATS, .to_float = true)
+#define REAL_FUNCTION(text, gradient_, op_) FUNCTION(text, gradient_, .op = (op_), .kinds = FLOATS, .to_float = true)
 
-const struct op op_add = OPERATOR("add", .op = MAP_ADD, .kinds = ANY, .linearity = ADDITIVE);
-const struct op op_sub = OPERATOR("sub", .op = MAP_SUB, .kinds = NUMBERS, .linearity = ADDITIVE);
-const struct op op_mul = OPERATOR("mul", .op = MAP_MUL, .kinds = ANY, .linearity = PRODUCT);
-const struct op op_div = OPERATOR("div", .op = MAP_DIV, .kinds = FLOATS, .linearity = QUOTIENT, .to_float = true);
-const struct op op_floor_div = OPERATOR("floor_div", .op = MAP_FLOOR_DIV, .kinds = NUMBERS);
-const struct op op_mod = OPERATOR("mod", .op = MAP_MOD, .kinds = NUMBERS);
-const struct op op_pow = OPERATOR("pow", .op = MAP_POW, .kinds = NUMBERS);
-const struct op op_lshift = OPERATOR("lshift", .op = MAP_LSHIFT, .kinds = INTS);
-const struct op op_rshift = OPERATOR("rshift", .op = MAP_RSHIFT, .kinds = INTS);
-const struct op op_and = OPERATOR("and", .op = MAP_AND, .kinds = BITS);
-const struct op op_or = OPERATOR("or", .op = MAP_OR, .kinds = BITS);
-const struct op op_xor = OPERATOR("xor", .op = MAP_XOR, .kinds = BITS);
+const struct op op_add =
+    OPERATOR("add", &gradient_identity, .op = MAP_ADD, .kinds = ANY, .linearity = ADDITIVE);
+const struct op op_sub =
+    OPERATOR("sub", &gradient_sub, .op = MAP_SUB, .kinds = NUMBERS, .linearity = ADDITIVE);
+const struct op op_mul = OPERATOR("mul", &gradient_mul, .op = MAP_MUL, .kinds = ANY, .linearity = PRODUCT);
+const struct op op_div =
+    OPERATOR("div", &gradient_div, .op = MAP_DIV, .kinds = FLOATS, .linearity = QUOTIENT, .to_float = true);
+const struct op op_floor_div = OPERATOR("floor_div", &gradient_zero, .op = MAP_FLOOR_DIV, .kinds = NUMBERS);
+const struct op op_mod = OPERATOR("mod", &gradient_mod, .op = MAP_MOD, .kinds = NUMBERS);
+const struct op op_pow = OPERATOR("pow", &gradient_pow, .op = MAP_POW, .kinds = NUMBERS);
+const struct op op_lshift = OPERATOR("lshift", NULL, .op = MAP_LSHIFT, .kinds = INTS);
+const struct op op_rshift = OPERATOR("rshift", NULL, .op = MAP_RSHIFT, .kinds = INTS);
+const struct op op_and = OPERATOR("and", NULL, .op = MAP_AND, .kinds = BITS);
+const struct op op_or = OPERATOR("or", NULL, .op = MAP_OR, .kinds = BITS);
+const struct op op_xor = OPERATOR("xor", NULL, .op = MAP_XOR, .kinds = BITS);
 
 const struct op op_lt = COMPARISON("lt", .op = MAP_LT);
 const struct op op_le = COMPARISON("le", .op = MAP_LE);
@@ -215,31 +220,44 @@ const struct op op_ge = COMPARISON("ge", .op = MAP_LE, .swapped = true);
 const struct op op_eq = COMPARISON("eq", .op = MAP_EQ);
 const struct op op_ne = COMPARISON("ne", .op = MAP_NE);
 
-const struct op op_maximum = ROW("maximum", FORM_PLAIN, 2, 3, check_bounds, .op = MAP_MAXIMUM, .kinds = ANY);
-const struct op op_minimum = ROW("minimum", FORM_PLAIN, 2, 3, check_bounds, .op = MAP_MINIMUM, .kinds = ANY);
+const struct op op_maximum =
+    ROW("maximum", FORM_PLAIN, 2, 3, check_bounds, &gradient_extremum, .op = MAP_MAXIMUM, .kinds = ANY);
+const struct op op_minimum =
+    ROW("minimum", FORM_PLAIN, 2, 3, check_bounds, &gradient_extremum, .op = MAP_MINIMUM, .kinds = ANY);
 const struct op op_clamp =
-    ROW("clamp", FORM_PLAIN, 3, 6, check_bounds, .op = MAP_MINIMUM, .kinds = NUMBERS, .compose = compose_clamp);
+    ROW("clamp", FORM_PLAIN, 3, 6, check_bounds, &gradient_clamp,
+        .op = MAP_MINIMUM, .kinds = NUMBERS, .compose = compose_clamp);
 
-const struct op op_neg = FUNCTION("neg", .op = MAP_NEG, .kinds = NUMBERS, .linearity = ADDITIVE);
-const struct op op_abs = FUNCTION("abs", .op = MAP_ABS, .kinds = NUMBERS);
-const struct op op_not = FUNCTION("not", .op = MAP_NOT, .kinds = BITS, .compose = compose_not);
-const struct op op_floor = FUNCTION("floor", .op = MAP_FLOOR, .kinds = NUMBERS, .compose = compose_rounding);
-const struct op op_ceil = FUNCTION("ceil", .op = MAP_CEIL, .kinds = NUMBERS, .compose = compose_rounding);
-const struct op op_relu = FUNCTION("relu", .op = MAP_MAXIMUM, .kinds = NUMBERS, .compose = compose_relu);
-const struct op op_silu = FUNCTION("silu", .op = MAP_SILU, .kinds = FLOATS);
-const struct op op_gelu = FUNCTION("gelu", .op = MAP_GELU, .kinds = FLOATS);
-const struct op op_gelu_tanh = FUNCTION("gelu_tanh", .op = MAP_GELU_TANH, .kinds = FLOATS);
-const struct op op_exp = REAL_FUNCTION("exp", MAP_EXP);
-const struct op op_log = REAL_FUNCTION("log", MAP_LOG);
-const struct op op_sqrt = REAL_FUNCTION("sqrt", MAP_SQRT);
-const struct op op_rsqrt = REAL_FUNCTION("rsqrt", MAP_RSQRT);
-const struct op op_tanh = REAL_FUNCTION("tanh", MAP_TANH);
-const struct op op_sigmoid = REAL_FUNCTION("sigmoid", MAP_SIGMOID);
-const struct op op_erf = REAL_FUNCTION("erf", MAP_ERF);
-const struct op op_sin = REAL_FUNCTION("sin", MAP_SIN);
-const struct op op_cos = REAL_FUNCTION("cos", MAP_COS);
+const struct op op_neg =
+    FUNCTION("neg", &gradient_neg, .op = MAP_NEG, .kinds = NUMBERS, .linearity = ADDITIVE);
+const struct op op_abs = FUNCTION("abs", &gradient_abs, .op = MAP_ABS, .kinds = NUMBERS);
+const struct op op_not = FUNCTION("not", NULL, .op = MAP_NOT, .kinds = BITS, .compose = compose_not);
+const struct op op_floor =
+    FUNCTION("floor", &gradient_zero, .op = MAP_FLOOR, .kinds = NUMBERS, .compose = compose_rounding);
+const struct op op_ceil =
+    FUNCTION("ceil", &gradient_zero, .op = MAP_CEIL, .kinds = NUMBERS, .compose = compose_rounding);
+const struct op op_relu =
+    FUNCTION("relu", &gradient_relu, .op = MAP_MAXIMUM, .kinds = NUMBERS, .compose = compose_relu);
+const struct op op_silu = FUNCTION("silu", &gradient_silu, .op = MAP_SILU, .kinds = FLOATS);
+const struct op op_gelu = FUNCTION("gelu", &gradient_gelu, .op = MAP_GELU, .kinds = FLOATS);
+const struct op op_gelu_tanh =
+    FUNCTION("gelu_tanh", &gradient_gelu_tanh, .op = MAP_GELU_TANH, .kinds = FLOATS);
+const struct op op_exp = REAL_FUNCTION("exp", &gradient_exp, MAP_EXP);
+const struct op op_log = REAL_FUNCTION("log", &gradient_log, MAP_LOG);
+const struct op op_sqrt = REAL_FUNCTION("sqrt", &gradient_sqrt, MAP_SQRT);
+const struct op op_rsqrt = REAL_FUNCTION("rsqrt", &gradient_rsqrt, MAP_RSQRT);
+const struct op op_tanh = REAL_FUNCTION("tanh", &gradient_tanh, MAP_TANH);
+const struct op op_sigmoid = REAL_FUNCTION("sigmoid", &gradient_sigmoid, MAP_SIGMOID);
+const struct op op_erf = REAL_FUNCTION("erf", &gradient_erf, MAP_ERF);
+const struct op op_sin = REAL_FUNCTION("sin", &gradient_sin, MAP_SIN);
+const struct op op_cos = REAL_FUNCTION("cos", &gradient_cos, MAP_COS);
 /* clang-format on */
 
-const struct op op_cast = {
-    .name = "cast", .least = 1, .most = 1, .attributes = HAS_DTYPE, .lower = lower_cast};
-const struct op op_where = {.name = "where", .least = 3, .most = 3, .scalars = 6, .lower = lower_where};
+const struct op op_cast = {.name = "cast",
+                           .least = 1,
+                           .most = 1,
+                           .attributes = HAS_DTYPE,
+                           .lower = lower_cast,
+                           .gradient = &gradient_identity};
+const struct op op_where = {
+    .name = "where", .least = 3, .most = 3, .scalars = 6, .lower = lower_where, .gradient = &gradient_where};

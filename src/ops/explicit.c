@@ -1,5 +1,6 @@
-/* Ops whose layouts the user states: redistribute, and custom ops. */
+/* Ops whose layouts the user states: redistribute, detach, and custom ops. */
 #include "ops/builder.h"
+#include "ops/gradient.h"
 
 #include <meshten/custom.h>
 
@@ -7,6 +8,11 @@ static mten_status lower_redistribute(struct builder *builder, const struct op_c
     const struct spec *spec = slot_spec(builder, 0);
     TRY(build_want(builder, call->attributes->mesh, spec->dtype, &spec->layout.shape,
                    &call->attributes->placements));
+    return build_result(builder, 0);
+}
+
+static mten_status lower_detach(struct builder *builder, const struct op_call *call) {
+    (void)call;
     return build_result(builder, 0);
 }
 
@@ -31,6 +37,8 @@ const struct op op_redistribute = {.name = "redistribute",
                                    .least = 1,
                                    .most = 1,
                                    .attributes = HAS_MESH | HAS_PLACEMENTS,
-                                   .lower = lower_redistribute};
+                                   .lower = lower_redistribute,
+                                   .gradient = &gradient_identity};
+const struct op op_detach = {.name = "detach", .least = 1, .most = 1, .lower = lower_detach};
 const struct op op_custom = {
     .name = "custom", .most = MTEN_MAX_ARGUMENTS, .attributes = HAS_MESH | HAS_SPECS, .lower = lower_custom};

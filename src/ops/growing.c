@@ -1,5 +1,6 @@
 /* The ops of growable tensors. The caller of the in-place ones sets `dim` to the tensor's growing dim. */
 #include "base/util.h"
+#include "ops/gradient.h"
 #include "ops/views.h"
 
 #include <inttypes.h>
@@ -107,14 +108,16 @@ const struct op op_growable = {.name = "growable",
                                .most = 1,
                                .attributes = HAS_DIM | HAS_RESERVE,
                                .optional = HAS_RESERVE,
-                               .lower = lower_growable};
+                               .lower = lower_growable,
+                               .gradient = &gradient_identity};
 const struct op op_push = {.name = "push",
                            .form = FORM_IN_PLACE,
                            .least = 2,
                            .most = 2,
                            .attributes = HAS_DIM,
                            .optional = HAS_DIM,
-                           .lower = lower_push};
+                           .lower = lower_push,
+                           .gradient = &gradient_concat};
 const struct op op_grow = {.name = "grow",
                            .form = FORM_IN_PLACE,
                            .least = 2,
@@ -123,11 +126,13 @@ const struct op op_grow = {.name = "grow",
                            .attributes = HAS_DIM | HAS_STOP, /* the length to add */
                            .optional = HAS_DIM,
                            .stores_scalars = true,
-                           .lower = lower_grow};
+                           .lower = lower_grow,
+                           .gradient = &gradient_concat};
 const struct op op_rebalance = {.name = "rebalance",
                                 .form = FORM_IN_PLACE,
                                 .least = 1,
                                 .most = 1,
                                 .attributes = HAS_DIM,
                                 .optional = HAS_DIM,
-                                .lower = lower_rebalance};
+                                .lower = lower_rebalance,
+                                .gradient = &gradient_identity};

@@ -1,5 +1,6 @@
 /* Slice assignment and concat: each part moves once, to its window of the result, and is pasted there. */
 #include "base/util.h"
+#include "ops/gradient.h"
 #include "ops/views.h"
 
 /* Replaces `*base` with itself overwritten in `span` by the operand `part`. */
@@ -172,6 +173,11 @@ const struct op op_assign = {.name = "assign_",
                              .attributes = HAS_DIM | HAS_START | HAS_STOP,
                              .optional = HAS_START | HAS_STOP,
                              .stores_scalars = true,
-                             .lower = lower_assign};
-const struct op op_concat = {
-    .name = "concat", .least = 1, .most = OP_ANY_COUNT, .attributes = HAS_DIM, .lower = lower_concat};
+                             .lower = lower_assign,
+                             .gradient = &gradient_assign};
+const struct op op_concat = {.name = "concat",
+                             .least = 1,
+                             .most = OP_ANY_COUNT,
+                             .attributes = HAS_DIM,
+                             .lower = lower_concat,
+                             .gradient = &gradient_concat};

@@ -1,4 +1,5 @@
 /* The matrix product, with PyTorch's rules for vectors and batches. */
+#include "ops/gradient.h"
 #include "ops/solver.h"
 
 #include <inttypes.h>
@@ -65,4 +66,5 @@ const struct op op_matmul = {.name = "matmul",
                              .most = 2,
                              .attributes = HAS_PLACEMENTS,
                              .optional = HAS_PLACEMENTS,
-                             .lower = lower_matmul};
+                             .lower = lower_matmul,
+                             .gradient = &gradient_matmul};

@@ -7,6 +7,7 @@
 #include <limits.h>
 
 struct builder;
+struct gradient;
 struct op;
 
 struct operand {
@@ -25,9 +26,10 @@ struct op_call {
 };
 
 enum op_form {
-    FORM_PLAIN,   /* "sum" */
-    FORM_BOTH,    /* "add" and "add_" */
-    FORM_IN_PLACE /* "assign_"; the name is the row's as it stands */
+    FORM_PLAIN,    /* "sum" */
+    FORM_BOTH,     /* "add" and "add_" */
+    FORM_IN_PLACE, /* "assign_"; the name is the row's as it stands */
+    FORM_COMMAND   /* "backward"; it gives no result */
 };
 
 enum { OP_MAX_NAMED = 2, OP_ANY_COUNT = INT_MAX };
@@ -46,6 +48,7 @@ struct op {
      * scalar it may use only the kind, and whether it is finite, zero or negative. The operand counts are
      * checked, the tensors are on one mesh, and operand i is slot i. */
     mten_status (*lower)(struct builder *builder, const struct op_call *call);
+    const struct gradient *gradient; /* NULL if no float result depends on a tensor, or none is written */
     /* Optional, and run at every call: checks the values of the scalars. */
     mten_status (*check)(const struct op_call *call, struct error *error);
     const void *detail; /* for rows that share a lowering */
@@ -54,7 +57,7 @@ struct op {
 /* clang-format off */
 #define EVERY_OP(X) \
     X(op_full) X(op_arange) X(op_rand) X(op_randn) \
-    X(op_redistribute) X(op_custom) X(op_matmul) \
+    X(op_redistribute) X(op_detach) X(op_custom) X(op_matmul) \
     X(op_add) X(op_sub) X(op_mul) X(op_div) X(op_floor_div) X(op_mod) X(op_pow) \
     X(op_lshift) X(op_rshift) X(op_and) X(op_or) X(op_xor) \
     X(op_lt) X(op_le) X(op_gt) X(op_ge) X(op_eq) X(op_ne) X(op_maximum) X(op_minimum) \

@@ -37,7 +37,7 @@ static mten_status refuse_meshes(const struct mesh *a, const struct mesh *b, str
     return MTEN_ERROR_ARGUMENT;
 }
 
-static mten_status check_operands(const struct op_call *call, struct error *error) {
+mten_status op_check_operands(const struct op_call *call, struct error *error) {
     TRY(check_count(call, error));
     const struct mesh *mesh = NULL;
     for (int i = 0; i < call->count; i++) {
@@ -49,7 +49,7 @@ static mten_status check_operands(const struct op_call *call, struct error *erro
         if (mesh && mesh != spec->layout.mesh) return refuse_meshes(mesh, spec->layout.mesh, error);
         mesh = spec->layout.mesh;
     }
-    if (!mesh && !(call->op->attributes & HAS_MESH))
+    if (!mesh && call->op->lower && !(call->op->attributes & HAS_MESH))
         return FAIL_ARGUMENT(error, "one input must be a tensor");
     return MTEN_OK;
 }
@@ -80,7 +80,7 @@ static mten_status lower(struct builder *builder, const struct op_call *call) {
 
 mten_status recipe_build(struct spec_table *specs, const struct op_call *call, bool strict,
                          struct recipe **recipe, struct error *error) {
-    TRY(check_operands(call, error));
+    TRY(op_check_operands(call, error));
     struct builder builder = {.error = error, .specs = specs, .call = call, .strict = strict};
     builder.recipe = malloc(sizeof *builder.recipe);
     if (!builder.recipe) return FAIL_MEMORY(error);

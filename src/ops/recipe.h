@@ -93,6 +93,9 @@ struct recipe {
     struct recipe **parts;
 };
 
+/* Checks the number of operands, which of them are scalars, and that the tensors are on one mesh. */
+mten_status op_check_operands(const struct op_call *call, struct error *error);
+
 /* Checks the call and lowers it. With `strict`, no input may move between ranks unasked. */
 mten_status recipe_build(struct spec_table *specs, const struct op_call *call, bool strict,
                          struct recipe **recipe, struct error *error);

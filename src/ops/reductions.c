@@ -1,6 +1,7 @@
 /* Reductions. Each rank folds its own box, and only the results pass between ranks. */
 #include "base/util.h"
 #include "ops/fold.h"
+#include "ops/gradient.h"
 #include "ops/views.h"
 
 #include <math.h>
@@ -200,20 +201,20 @@ static mten_status lower_var(struct builder *builder, const struct op_call *call
 
 static const mten_reduce by_sum = MTEN_SUM, by_prod = MTEN_PROD, by_max = MTEN_MAX, by_min = MTEN_MIN;
 
-#define REDUCTION(op_name, required, others, lowering, by)                                                   \
+#define REDUCTION(op_name, required, others, lowering, by, gradient_)                                        \
     {                                                                                                        \
         .name = (op_name), .least = 1, .most = 1, .attributes = (required) | (others) | HAS_KEEPDIM,         \
-        .optional = (others) | HAS_KEEPDIM, .lower = (lowering), .detail = (by)                              \
+        .optional = (others) | HAS_KEEPDIM, .lower = (lowering), .detail = (by), .gradient = (gradient_)     \
     }
 
-const struct op op_sum = REDUCTION("sum", 0, HAS_DIMS, lower_sum_or_prod, &by_sum);
-const struct op op_prod = REDUCTION("prod", 0, HAS_DIMS, lower_sum_or_prod, &by_prod);
-const struct op op_mean = REDUCTION("mean", 0, HAS_DIMS, lower_mean, NULL);
-const struct op op_amax = REDUCTION("amax", 0, HAS_DIMS, lower_extreme, &by_max);
-const struct op op_amin = REDUCTION("amin", 0, HAS_DIMS, lower_extreme, &by_min);
-const struct op op_any = REDUCTION("any", 0, HAS_DIMS, lower_any_or_all, &by_max);
-const struct op op_all = REDUCTION("all", 0, HAS_DIMS, lower_any_or_all, &by_min);
-const struct op op_norm = REDUCTION("norm", 0, HAS_DIMS, lower_norm, NULL);
-const struct op op_var = REDUCTION("var", 0, HAS_DIMS | HAS_CORRECTION, lower_var, NULL);
-const struct op op_argmax = REDUCTION("argmax", HAS_DIM, 0, lower_arg_extreme, &by_max);
-const struct op op_argmin = REDUCTION("argmin", HAS_DIM, 0, lower_arg_extreme, &by_min);
+const struct op op_sum = REDUCTION("sum", 0, HAS_DIMS, lower_sum_or_prod, &by_sum, &gradient_sum);
+const struct op op_prod = REDUCTION("prod", 0, HAS_DIMS, lower_sum_or_prod, &by_prod, &gradient_prod);
+const struct op op_mean = REDUCTION("mean", 0, HAS_DIMS, lower_mean, NULL, &gradient_mean);
+const struct op op_amax = REDUCTION("amax", 0, HAS_DIMS, lower_extreme, &by_max, &gradient_extreme);
+const struct op op_amin = REDUCTION("amin", 0, HAS_DIMS, lower_extreme, &by_min, &gradient_extreme);
+const struct op op_any = REDUCTION("any", 0, HAS_DIMS, lower_any_or_all, &by_max, NULL);
+const struct op op_all = REDUCTION("all", 0, HAS_DIMS, lower_any_or_all, &by_min, NULL);
+const struct op op_norm = REDUCTION("norm", 0, HAS_DIMS, lower_norm, NULL, &gradient_norm);
+const struct op op_var = REDUCTION("var", 0, HAS_DIMS | HAS_CORRECTION, lower_var, NULL, &gradient_var);
+const struct op op_argmax = REDUCTION("argmax", HAS_DIM, 0, lower_arg_extreme, &by_max, NULL);
+const struct op op_argmin = REDUCTION("argmin", HAS_DIM, 0, lower_arg_extreme, &by_min, NULL);

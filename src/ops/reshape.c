@@ -2,6 +2,7 @@
  * merged into one flat dim and split again; data moves only where a layout cannot follow one of those steps.
  */
 #include "base/util.h"
+#include "ops/gradient.h"
 #include "ops/views.h"
 
 #include <string.h>
@@ -317,5 +318,9 @@ static mten_status lower_reshape(struct builder *builder, const struct op_call *
     return build_result(builder, slot);
 }
 
-const struct op op_reshape = {
-    .name = "reshape", .least = 1, .most = 1, .attributes = HAS_SHAPE, .lower = lower_reshape};
+const struct op op_reshape = {.name = "reshape",
+                              .least = 1,
+                              .most = 1,
+                              .attributes = HAS_SHAPE,
+                              .lower = lower_reshape,
+                              .gradient = &gradient_reshape};

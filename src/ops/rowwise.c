@@ -1,5 +1,6 @@
 /* Ops that keep the shape and the layout but couple the elements along a dim: cumsum and the softmaxes. */
 #include "ops/fold.h"
+#include "ops/gradient.h"
 #include "ops/views.h"
 
 /* The sum of the pieces of the dim before this rank's. Its layout says Replicate although it differs between
@@ -87,9 +88,21 @@ static mten_status lower_softmax(struct builder *builder, const struct op_call *
     return build_result(builder, slot);
 }
 
-const struct op op_cumsum = {
-    .name = "cumsum", .least = 1, .most = 1, .attributes = HAS_DIM, .lower = lower_cumsum};
-const struct op op_softmax = {
-    .name = "softmax", .least = 1, .most = 1, .attributes = HAS_DIM, .lower = lower_softmax};
-const struct op op_log_softmax = {
-    .name = "log_softmax", .least = 1, .most = 1, .attributes = HAS_DIM, .lower = lower_softmax};
+const struct op op_cumsum = {.name = "cumsum",
+                             .least = 1,
+                             .most = 1,
+                             .attributes = HAS_DIM,
+                             .lower = lower_cumsum,
+                             .gradient = &gradient_cumsum};
+const struct op op_softmax = {.name = "softmax",
+                              .least = 1,
+                              .most = 1,
+                              .attributes = HAS_DIM,
+                              .lower = lower_softmax,
+                              .gradient = &gradient_softmax};
+const struct op op_log_softmax = {.name = "log_softmax",
+                                  .least = 1,
+                                  .most = 1,
+                                  .attributes = HAS_DIM,
+                                  .lower = lower_softmax,
+                                  .gradient = &gradient_log_softmax};

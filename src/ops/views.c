@@ -3,6 +3,7 @@
 
 #include "base/util.h"
 #include "ops/expr.h"
+#include "ops/gradient.h"
 
 #include <inttypes.h>
 
@@ -196,15 +197,28 @@ mten_status build_fitted(struct builder *builder, int *slot, mten_dtype dtype, c
     return build_broadcast(builder, slot, layout);
 }
 
-const struct op op_permute = {
-    .name = "permute", .least = 1, .most = 1, .attributes = HAS_DIMS, .lower = lower_permute};
-const struct op op_expand = {
-    .name = "expand", .least = 1, .most = 1, .attributes = HAS_SHAPE, .lower = lower_expand};
+const struct op op_permute = {.name = "permute",
+                              .least = 1,
+                              .most = 1,
+                              .attributes = HAS_DIMS,
+                              .lower = lower_permute,
+                              .gradient = &gradient_permute};
+const struct op op_expand = {.name = "expand",
+                             .least = 1,
+                             .most = 1,
+                             .attributes = HAS_SHAPE,
+                             .lower = lower_expand,
+                             .gradient = &gradient_identity};
 const struct op op_slice = {.name = "slice",
                             .least = 1,
                             .most = 1,
                             .attributes = HAS_DIM | HAS_START | HAS_STOP | HAS_STEP,
                             .optional = HAS_START | HAS_STOP | HAS_STEP,
-                            .lower = lower_slice};
-const struct op op_split = {
-    .name = "split", .least = 1, .most = 1, .attributes = HAS_DIM | HAS_LENGTHS, .lower = lower_split};
+                            .lower = lower_slice,
+                            .gradient = &gradient_slice};
+const struct op op_split = {.name = "split",
+                            .least = 1,
+                            .most = 1,
+                            .attributes = HAS_DIM | HAS_LENGTHS,
+                            .lower = lower_split,
+                            .gradient = &gradient_split};

@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "program/field.h"
+#include "train/commands.h"
 
 #include <string.h>
 
@@ -77,12 +78,9 @@ static mten_status read_parts(const json_t *json, struct instruction *instructio
     return MTEN_OK;
 }
 
-/* The flag changes no value, and no instruction takes a gradient, so it is only checked. */
 static mten_status read_requires_grad(const json_t *json, struct instruction *instruction,
                                       struct error *error) {
-    (void)instruction;
-    bool wanted;
-    return field_bool(json, &wanted, error);
+    return field_bool(json, &instruction->requires_grad, error);
 }
 
 static mten_status read_locals(const json_t *json, struct instruction *instruction, struct error *error) {
@@ -112,7 +110,7 @@ static struct grammar op_grammar(const struct op *op, bool in_place) {
     struct grammar grammar = {.kind = INSTRUCTION_OP,
                               .least = op->least,
                               .most = op->most,
-                              .out = in_place ? OUT_NONE : OUT_ANY,
+                              .out = in_place || op->form == FORM_COMMAND ? OUT_NONE : OUT_ANY,
                               .attributes = op->attributes,
                               .optional = op->optional};
     for (int i = 0; i < OP_MAX_NAMED && op->named[i]; i++) {
@@ -130,6 +128,7 @@ static mten_status find_grammar(const char *name, struct instruction *instructio
         if (strcmp(name, grammar->name) == 0) return MTEN_OK;
     }
     instruction->op = op_find(name, &instruction->in_place);
+    if (!instruction->op) instruction->op = train_command_find(name);
     if (!instruction->op) return FAIL_ARGUMENT(error, "there is no op \"%.100s\"", name);
     *grammar = op_grammar(instruction->op, instruction->in_place);
     return MTEN_OK;

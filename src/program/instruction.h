@@ -46,6 +46,7 @@ struct instruction {
     int part_count; /* one whole value for `tensor`, a part for each position for `from_local` */
     struct instruction_data *parts;
     mten_mesh_options mesh_options;
+    bool requires_grad;
     bool locals; /* of a print */
 
     struct arena storage; /* of all the above */

@@ -115,6 +115,12 @@ static mten_status execute_mesh(struct replay *replay, const struct instruction 
     return bind(replay, instruction->outputs[0], (struct binding){.mesh = mesh});
 }
 
+static mten_status bind_data(struct replay *replay, const struct instruction *instruction,
+                             mten_tensor *tensor) {
+    TRY(bind(replay, instruction->outputs[0], (struct binding){.tensor = tensor}));
+    return instruction->requires_grad ? mten_require_grad(tensor) : MTEN_OK;
+}
+
 static mten_status check_data(const struct instruction_data *data, const mten_shape *shape,
                               struct error *error) {
     TRY(shape_check(shape, error));
@@ -133,7 +139,7 @@ static mten_status execute_tensor(struct replay *replay, const struct instructio
     }
     mten_tensor *tensor =
         mten_from_whole(mesh, given->dtype, given->shape, given->placements, instruction->parts->elements);
-    return bind(replay, instruction->outputs[0], (struct binding){.tensor = tensor});
+    return bind_data(replay, instruction, tensor);
 }
 
 /* Every rank checks every part, so that all fail alike. */
@@ -165,7 +171,7 @@ static mten_status execute_from_local(struct replay *replay, const struct instru
     const void *mine = position < 0 ? NULL : instruction->parts[position].elements;
     mten_tensor *tensor =
         mten_from_local(mesh, given->dtype, given->shape, given->placements, mine, box.shape);
-    return bind(replay, instruction->outputs[0], (struct binding){.tensor = tensor});
+    return bind_data(replay, instruction, tensor);
 }
 
 static mten_status execute_print(struct replay *replay, const struct instruction *instruction) {

@@ -10,13 +10,15 @@ static bool is_tensor(const struct argument *argument) {
     return argument->scalar.kind == 0;
 }
 
-static const char *name_of(const struct call *call) {
-    return call->custom ? call->custom->name : call->op->name;
+struct spec *call_seen_spec(const struct call *call, int index) {
+    const mten_tensor *tensor = call->arguments[index].tensor;
+    bool stored = (call->in_place && index == 0) || call->op == &op_redistribute || call->op == &op_detach;
+    return stored ? tensor_spec(tensor) : handle_seen_spec(tensor);
 }
 
 /* "add_(f32[3,4] S(0), 2)" */
 static void describe(const struct call *call, struct text *text) {
-    text_add(text, "%s%s(", name_of(call), call->in_place && call->op->form == FORM_BOTH ? "_" : "");
+    text_add(text, "%s%s(", call_name(call), call->in_place && call->op->form == FORM_BOTH ? "_" : "");
     for (int i = 0; i < call->count && i < DESCRIBED_OPERANDS; i++) {
         const struct argument *argument = &call->arguments[i];
         text_add(text, "%s", i ? ", " : "");
@@ -37,9 +39,9 @@ static mten_status read_arguments(mten_context *context, const struct call *call
         if (tensor && tensor->context != context)
             return FAIL_ARGUMENT(&context->error, "input %d belongs to another context", i);
         inputs[i] = tensor ? tensor->value : NULL;
-        operands[i] = (struct operand){tensor ? tensor_spec(tensor) : NULL, call->arguments[i].scalar, 0};
+        operands[i] = (struct operand){tensor ? call_seen_spec(call, i) : NULL, call->arguments[i].scalar, 0};
         for (int earlier = 0; tensor && i < FEW && earlier < i && !operands[i].repeats; earlier++)
-            if (inputs[earlier] && call->arguments[earlier].tensor == tensor)
+            if (operands[earlier].spec == operands[i].spec && call->arguments[earlier].tensor == tensor)
                 operands[i].repeats = earlier + 1;
     }
     return MTEN_OK;
@@ -85,28 +87,61 @@ static mten_status hand_out(mten_context *context, const struct call *call, int 
                              &results[0]->grow_dim, &context->error);
 }
 
-/* `values` has room for the inputs and then the results. */
-static mten_status execute(mten_context *context, const struct call *call, struct operand *operands,
-                           struct value **values, int result_count, mten_tensor **results) {
-    struct op_call op_call = {call->op, call->in_place, call->count, operands, call->attributes};
-    struct attributes growth;
-    TRY(read_arguments(context, call, operands, values));
-    if (op_grows(call->op)) {
-        TRY(aim_growth(context, call, &growth));
-        op_call.attributes = &growth;
+/* Inputs that have a compute form are converted for the length of the call. */
+static mten_status convert_and_run(mten_context *context, const struct call *call, const struct run *run,
+                                   struct value **values) {
+    mten_status status = MTEN_OK;
+    int ready = 0;
+    for (; ready < call->count && status == MTEN_OK; ready += status == MTEN_OK) {
+        const struct spec *seen = run->call->operands[ready].spec;
+        if (seen && seen != values[ready]->spec)
+            status = value_convert(context, run->name, values[ready], seen, &values[ready]);
     }
-    struct recipe *recipe;
-    TRY(engine_prepare(&context->engine, &op_call, &recipe, &context->error));
-    if (!call->in_place && recipe->result_count != result_count)
-        return FAIL_ARGUMENT(&context->error, "it gives %d results, not %d", recipe->result_count,
-                             result_count);
+    if (status == MTEN_OK) status = engine_call(&context->engine, run, values + call->count, &context->error);
+    while (ready-- > 0)
+        if (values[ready] && values[ready] != call->arguments[ready].tensor->value)
+            value_release(values[ready]);
+    return status;
+}
+
+static mten_status check_result_count(mten_context *context, int given, int wanted) {
+    return given == wanted ? MTEN_OK
+                           : FAIL_ARGUMENT(&context->error, "it gives %d results, not %d", given, wanted);
+}
+
+static mten_status perform(mten_context *context, const struct call *call, const struct op_call *op_call,
+                           int result_count, mten_tensor **results) {
+    const struct command *command = call->op->detail;
+    TRY(op_check_operands(op_call, &context->error));
+    TRY(check_result_count(context, call->op->form != FORM_COMMAND, result_count));
     TRY(observers_before(context, call));
-    struct run run = {name_of(call), &op_call, recipe, values, call->custom};
-    recipe->references++; /* running the graph first may prepare other recipes */
-    mten_status status = engine_call(&context->engine, &run, values + call->count, &context->error);
-    recipe_release(recipe);
-    if (status == MTEN_OK) status = hand_out(context, call, result_count, values + call->count, results);
-    return observers_after(context, call, status, result_count, results);
+    return observers_after(context, call, command->perform(context, call, results), result_count, results);
+}
+
+/* `values` has room for the inputs and then the results. */
+static mten_status execute(mten_context *context, const struct call *given, struct operand *operands,
+                           struct value **values, int result_count, mten_tensor **results) {
+    struct call call = *given;
+    struct attributes growth;
+    TRY(read_arguments(context, &call, operands, values));
+    if (op_grows(call.op)) {
+        TRY(aim_growth(context, given, &growth));
+        call.attributes = &growth;
+    }
+    struct op_call op_call = {call.op, call.in_place, call.count, operands, call.attributes};
+    if (!call.op->lower) return perform(context, &call, &op_call, result_count, results);
+    struct run run = {call_name(&call), &op_call, NULL, values, call.custom};
+    TRY(engine_prepare(&context->engine, &op_call, &run.recipe, &context->error));
+    if (!call.in_place) TRY(check_result_count(context, run.recipe->result_count, result_count));
+    run.recipe->references++; /* what comes first may prepare other recipes */
+    mten_status status = observers_before(context, &call);
+    if (status == MTEN_OK) {
+        status = convert_and_run(context, &call, &run, values);
+        if (status == MTEN_OK) status = hand_out(context, &call, result_count, values + call.count, results);
+        status = observers_after(context, &call, status, result_count, results);
+    }
+    recipe_release(run.recipe);
+    return status;
 }
 
 static mten_status find_room_and_execute(mten_context *context, const struct call *call, int result_count,
@@ -135,13 +170,13 @@ mten_status call_op(mten_context *context, const struct call *call, int result_c
         complete &= tensor != NULL;
         if (tensor && !context) context = tensor->context;
     }
-    if (!complete || !context) return context_pass_failure(context, name_of(call));
+    if (!complete || !context) return context_pass_failure(context, call_name(call));
     TRY(context_enter(context));
     mten_status status = find_room_and_execute(context, call, result_count, results);
     if (status == MTEN_OK) return context_leave(context, NULL, MTEN_OK);
     struct text text = {0};
     describe(call, &text);
-    context_leave(context, text.failed ? name_of(call) : text.data, status);
+    context_leave(context, text.failed ? call_name(call) : text.data, status);
     text_free(&text);
     return status;
 }

@@ -23,6 +23,19 @@ struct call {
     const struct custom_call *custom; /* for op_custom */
 };
 
+/* The detail of a row that has no lowering, because it works on handles or on the context. It is told of like
+ * an op. */
+struct command {
+    mten_status (*perform)(mten_context *context, const struct call *call, mten_tensor **result);
+};
+
+static inline const char *call_name(const struct call *call) {
+    return call->custom ? call->custom->name : call->op->name;
+}
+
+/* The spec that the op sees of a tensor argument: its compute form, if it has one and the op takes that. */
+struct spec *call_seen_spec(const struct call *call, int index);
+
 /* `context` may be NULL if there is a tensor to take it from. An in-place call has no results; another must
  * give `result_count`, which are NULL on failure. A failure is recorded in the context. */
 mten_status call_op(mten_context *context, const struct call *call, int result_count, mten_tensor **results);

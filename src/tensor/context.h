@@ -28,6 +28,7 @@ struct mten_context {
     bool busy;           /* inside a call, so that a callback cannot make another */
 
     struct observer *observers;
+    struct tape *tape; /* NULL until a gradient is asked for */
     mten_mesh *meshes;
     mten_custom *customs;
     mten_request *requests; /* in flight, oldest first */

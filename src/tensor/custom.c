@@ -60,19 +60,14 @@ static mten_status check_parameters(const mten_custom_options *options, bool out
     return MTEN_OK;
 }
 
-static void *copy_of(struct arena *storage, const void *items, int count, size_t item_bytes) {
-    void *copy = arena_take(storage, (size_t)count, item_bytes);
-    return copy && count > 0 ? memcpy(copy, items, (size_t)count * item_bytes) : copy;
-}
-
 static mten_parameter *copy_parameters(struct arena *storage, const mten_parameter *given, int count) {
-    mten_parameter *parameters = copy_of(storage, given, count, sizeof *given);
+    mten_parameter *parameters = arena_copy(storage, given, (size_t)count, sizeof *given);
     for (int i = 0; parameters && i < count; i++) {
         for (int axis = 0; axis < parameters[i].placements.count; axis++) {
             mten_placement *placement = &parameters[i].placements.axis[axis];
             if (placement->length_count == 0) continue;
             placement->lengths =
-                copy_of(storage, placement->lengths, placement->length_count, sizeof(int64_t));
+                arena_copy(storage, placement->lengths, (size_t)placement->length_count, sizeof(int64_t));
             if (!placement->lengths) return NULL;
         }
     }
@@ -81,6 +76,27 @@ static mten_parameter *copy_parameters(struct arena *storage, const mten_paramet
 
 static bool on_cuda(const mten_custom_options *options) {
     return options->mesh->mesh->device == MTEN_DEVICE_CUDA;
+}
+
+static int (*backward_of(const mten_custom_options *options))(const mten_kernel_call *) {
+    return on_cuda(options) ? options->cuda_backward : options->cpu_backward;
+}
+
+static mten_status check_backward(const mten_custom_options *options, struct error *error) {
+    int count = options->input_count + options->output_count;
+    if (count > MTEN_MAX_ARGUMENTS)
+        return FAIL_ARGUMENT(error, "an op with a backward has at most %d inputs and outputs together",
+                             MTEN_MAX_ARGUMENTS);
+    for (int i = 0; i < count; i++) {
+        const mten_placements *placements = i < options->input_count
+                                                ? &options->inputs[i].placements
+                                                : &options->outputs[i - options->input_count].placements;
+        for (int axis = 0; axis < placements->count; axis++)
+            if (placements->axis[axis].kind == MTEN_PARTIAL && placements->axis[axis].reduce > MTEN_AVG)
+                return FAIL_ARGUMENT(error,
+                                     "an op with a backward can declare no Partial but a sum or an average");
+    }
+    return MTEN_OK;
 }
 
 static mten_status declare(mten_context *context, const mten_custom_options *given, mten_custom **made) {
@@ -96,6 +112,7 @@ static mten_status declare(mten_context *context, const mten_custom_options *giv
     if (!(on_cuda(&options) ? options.cuda_kernel : options.cpu_kernel))
         return FAIL_ARGUMENT(error, "\"%s\" has no %s_kernel for the mesh's device", options.name,
                              device_name(options.mesh->mesh->device));
+    if (backward_of(&options)) TRY(check_backward(&options, error));
     mten_custom *op = arena_take(&context->storage, 1, sizeof *op);
     options.inputs = copy_parameters(&context->storage, options.inputs, options.input_count);
     options.outputs = copy_parameters(&context->storage, options.outputs, options.output_count);
@@ -158,7 +175,7 @@ static mten_status take_argument(struct invocation *invocation, int index, const
     }
     if (argument->plain)
         return FAIL_ARGUMENT(error, "it is not a tensor, but the op declares placements for it");
-    const struct spec *spec = tensor_spec(argument->tensor);
+    const struct spec *spec = handle_seen_spec(argument->tensor);
     if (spec->layout.mesh != options->mesh->mesh) return FAIL_ARGUMENT(error, "it is not on the op's mesh");
     invocation->input_types[index] = (mten_tensor_type){spec->dtype, spec->layout.shape};
     invocation->tensors[invocation->tensor_count++] = (struct argument){.tensor = argument->tensor};
@@ -172,7 +189,7 @@ static mten_status infer_outputs(struct invocation *invocation) {
     if (!options->infer) {
         if (invocation->tensor_count == 0)
             return FAIL_ARGUMENT(invocation->error, "an op with no tensor input needs `infer`");
-        const struct spec *first = tensor_spec(invocation->tensors[0].tensor);
+        const struct spec *first = handle_seen_spec(invocation->tensors[0].tensor);
         for (int i = 0; i < options->output_count; i++)
             invocation->output_types[i] = (mten_tensor_type){first->dtype, first->layout.shape};
         return MTEN_OK;
@@ -228,6 +245,7 @@ mten_status mten_custom_call(mten_custom *op, int argument_count, const mten_arg
         .error = &context->error,
         .custom = {.name = op->name,
                    .kernel = on_cuda(options) ? options->cuda_kernel : options->cpu_kernel,
+                   .backward = backward_of(options),
                    .user = options->user,
                    .strided_inputs = options->strided_inputs,
                    .argument_count = argument_count}};

@@ -45,6 +45,7 @@ void handle_touch(mten_tensor *tensor) {
 static void destroy(mten_context *context, mten_tensor *tensor) {
     observers_released(context, tensor);
     unlist(context, tensor);
+    spec_release(tensor->compute);
     value_release(tensor->host_copy);
     handle_drop_view(tensor);
     value_release(tensor->value);

@@ -4,6 +4,13 @@
 
 #include "tensor/context.h"
 
+/* A result of a call on the tape, as it was in that generation of its handle. The tape owns the reference. */
+struct tape_edge {
+    struct record *record;
+    int result;
+    int64_t generation;
+};
+
 struct mten_tensor {
     atomic_long references;
     mten_context *context;
@@ -19,6 +26,9 @@ struct mten_tensor {
 
     struct value *host_copy; /* in lazy mode, the whole value as it was last read */
 
+    struct tape_edge tape;
+    struct spec *compute; /* the form in which ops see it, or NULL */
+
     bool growable;
     int grow_dim;
     mten_scalar grow_fill;
@@ -26,6 +36,10 @@ struct mten_tensor {
 
 static inline struct spec *tensor_spec(const mten_tensor *tensor) {
     return tensor->value->spec;
+}
+
+static inline struct spec *handle_seen_spec(const mten_tensor *tensor) {
+    return tensor->compute ? tensor->compute : tensor_spec(tensor);
 }
 
 /* Takes over the value, also on failure. The innermost scope owns the handle. */
@@ -48,7 +62,18 @@ void handle_drop_view(mten_tensor *tensor);
 mten_status spec_from_user(const mten_mesh *mesh, mten_dtype dtype, const mten_shape *shape,
                            const mten_placements *placements, struct spec **spec);
 
-/* A value in another layout, for use inside a call; the traffic is booked under `name`. */
+/* Prepares and calls an op on values, unseen by observers. The run has no recipe yet. */
+mten_status value_call(mten_context *context, const struct run *run, int result_count,
+                       struct value **results);
+
+/* A reference to the value as it is now: a copy, if the user can write it. */
+mten_status value_snapshot(mten_context *context, struct value *value, struct value **snapshot);
+
+/* The value cast and redistributed to a spec of the same shape. */
+mten_status value_convert(mten_context *context, const char *name, struct value *value,
+                          const struct spec *spec, struct value **converted);
+
+/* A value in another layout, computed at once, for use inside a call; the traffic is booked under `name`. */
 mten_status value_redistribute(mten_context *context, const char *name, struct value *value,
                                const struct mesh *mesh, const mten_placements *placements,
                                struct value **moved);

@@ -35,35 +35,20 @@ mten_tensor *mten_redistribute(mten_tensor *tensor, mten_mesh *mesh, mten_placem
                       &(struct attributes){.mesh = mesh->mesh, .placements = placements});
 }
 
-mten_status value_redistribute(mten_context *context, const char *name, struct value *value,
-                               const struct mesh *mesh, const mten_placements *placements,
-                               struct value **moved) {
-    struct attributes attributes = {.mesh = mesh, .placements = *placements};
-    struct op_call call = {&op_redistribute, false, 1, &(struct operand){.spec = value->spec}, &attributes};
-    struct recipe *recipe;
-    TRY(engine_evaluate(&context->engine, 1, &value, &context->error));
-    TRY(engine_prepare(&context->engine, &call, &recipe, &context->error));
-    return engine_run(&context->engine, &(struct run){name, &call, recipe, &value, NULL}, moved,
-                      &context->error);
-}
-
 /* The recipe is one move, or none if the layouts are equal. */
-static mten_status start(mten_request *request, const struct value *value) {
+static mten_status start(mten_request *request, struct value *value) {
     struct engine *engine = &request->context->engine;
-    struct error *error = &request->context->error;
     const struct backend *backend = engine_backend(engine, value->spec);
-    struct shadow snapshot = {0};
-    if (value->exposed)
-        TRY(shadow_clone(backend, &value->shadow, &snapshot, error));
+    struct value *snapshot;
+    TRY(value_snapshot(request->context, value, &snapshot));
+    mten_status status = MTEN_OK;
+    if (request->recipe->action_count == 0)
+        request->transit = (struct transit){
+            .carrier = backend, .destination = backend, .arrived = shadow_share(&snapshot->shadow)};
     else
-        snapshot = shadow_share(&value->shadow);
-    if (request->recipe->action_count == 0) {
-        request->transit = (struct transit){.carrier = backend, .destination = backend, .arrived = snapshot};
-        return MTEN_OK;
-    }
-    mten_status status = transit_begin(engine, NAME, request->recipe, request->recipe->actions, &snapshot,
-                                       &request->transit, error);
-    shadow_release(&snapshot);
+        status = transit_begin(engine, NAME, request->recipe, request->recipe->actions, &snapshot->shadow,
+                               &request->transit, &request->context->error);
+    value_release(snapshot);
     return status;
 }
 
@@ -77,7 +62,7 @@ static mten_status make_result(mten_request *request) {
     return MTEN_OK;
 }
 
-static mten_status enlist(mten_context *context, struct recipe *recipe, const struct value *value,
+static mten_status enlist(mten_context *context, struct recipe *recipe, struct value *value,
                           mten_request **made) {
     mten_request *request = malloc(sizeof *request);
     if (!request) return FAIL_MEMORY(&context->error);

@@ -1,0 +1,48 @@
+/* Reverse-mode gradients. All calls are collective, but for those that only ask.
+ *
+ * An op on a tensor that requires a gradient is recorded on a tape, which keeps what the gradient needs. The
+ * record lives as long as the tensors computed from it, or until mten_backward has used it. */
+#ifndef MESHTEN_AUTOGRAD_H
+#define MESHTEN_AUTOGRAD_H
+
+#include <meshten/tensor.h>
+
+/* Makes a float tensor a leaf, whose gradient is collected. Change a leaf in place only with gradients off.
+ */
+MTEN_API mten_status mten_require_grad(mten_tensor *tensor);
+
+/* Local. Whether the tensor is a leaf, or was computed from one. */
+MTEN_API bool mten_tensor_requires_grad(const mten_tensor *tensor);
+
+/* The same value, sharing its storage, with no record. */
+MTEN_API mten_tensor *mten_detach(mten_tensor *tensor);
+
+/* Turns the recording of ops off or on; it starts on. */
+MTEN_API mten_status mten_context_set_grad(mten_context *context, bool enabled);
+/* Local. */
+MTEN_API bool mten_context_grad_enabled(const mten_context *context);
+
+/* Adds the gradient of a one-element tensor to that of every leaf it depends on, and frees the records on the
+ * way. In eager mode too the work is fused, and its collectives are bucketed and overlapped with compute. */
+MTEN_API mten_status mten_backward(mten_tensor *loss);
+
+/* A leaf's gradient so far, in the leaf's dtype and layout; zeros if it has none. */
+MTEN_API mten_tensor *mten_grad(mten_tensor *leaf);
+
+/* Drops a leaf's gradient. */
+MTEN_API mten_status mten_zero_grad(mten_tensor *leaf);
+
+/* For the ops between these two calls the tape keeps only what comes from outside; mten_backward computes the
+ * rest again when it gets there. A region inside another is part of that one. */
+MTEN_API mten_status mten_recompute_begin(mten_context *context);
+MTEN_API mten_status mten_recompute_end(mten_context *context);
+
+/* Declares the form in which ops see a tensor: it is cast to `dtype` and redistributed to `placements` at
+ * each use, in forward and again in backward, and that copy is dropped after the use. A sharded parameter
+ * with replicated compute placements is ZeRO-3; an f32 one with a bf16 compute dtype is a master weight.
+ *
+ * In-place ops on the tensor, reads, mten_redistribute, mten_detach and its gradient keep to the stored form.
+ */
+MTEN_API mten_status mten_compute_as(mten_tensor *tensor, mten_dtype dtype, mten_placements placements);
+
+#endif

@@ -1,0 +1,88 @@
+/* Gradients are formulas of global ops, so they are sharded and fused like any others. A formula emits its
+ * ops through a tracer, which the layers above provide. */
+#ifndef OPS_GRADIENT_H
+#define OPS_GRADIENT_H
+
+#include "base/dtype.h"
+#include "ops/op.h"
+
+/* A tensor, a scalar, or with all fields zero nothing. The tracer owns what it stands for. */
+struct term {
+    struct spec *spec;
+    void *value;
+    mten_scalar scalar;
+};
+
+/* After a failure every op gives nothing, so a formula checks no status; it takes shapes from the forward
+ * call, or makes sure that a term has a spec. Equal ops close to each other are computed once. */
+struct tracer {
+    void (*emit)(struct tracer *tracer, const struct op *op, int count, const struct term *operands,
+                 const struct attributes *attributes, int result_count, struct term *results);
+    mten_status status;
+    struct error *error;
+};
+
+/* A call whose gradient is wanted. Inputs and results always have their specs, but a value only if the op
+ * `reads` it. */
+struct backward {
+    struct tracer *tracer;
+    const struct op *op;
+    const struct attributes *attributes;
+    int input_count, result_count;
+    const struct term *inputs, *results;
+    const struct term *grads; /* of the results, in their dtypes and shapes but any layouts */
+};
+
+enum { READS_0 = 1, READS_1 = 2, READS_2 = 4, READS_RESULT = 8, READS_INPUTS = READS_0 | READS_1 | READS_2 };
+
+struct gradient {
+    /* The gradient of a float input, or nothing for zero. It may have any float dtype and layout, and the
+     * shape that the input was broadcast to. */
+    struct term (*of_input)(const struct backward *backward, int input);
+    /* What that reads for each input; the last entry stands for all later inputs too. */
+    unsigned char reads[3];
+};
+
+/* For an op with one result. An op that exists only in place gives its new target. */
+struct term trace(const struct backward *backward, const struct op *op, int count,
+                  const struct term *operands, const struct attributes *attributes);
+struct term trace_unary(const struct backward *backward, const struct op *op, struct term x);
+struct term trace_binary(const struct backward *backward, const struct op *op, struct term a, struct term b);
+struct term trace_with(const struct backward *backward, const struct op *op, struct term x,
+                       struct attributes attributes);
+struct term trace_where(const struct backward *backward, struct term condition, struct term a, struct term b);
+
+/* These emit nothing if there is nothing to change. */
+struct term trace_cast(const struct backward *backward, struct term x, mten_dtype dtype);
+struct term trace_reshape(const struct backward *backward, struct term x, const mten_shape *shape);
+struct term trace_move(const struct backward *backward, struct term x, const struct layout *layout);
+/* Undoes a broadcast. */
+struct term trace_sum_to(const struct backward *backward, struct term x, const mten_shape *shape);
+/* To f32, if it has 16 bits, so that a formula of several steps rounds once. Takes scalars. */
+struct term trace_widen(const struct backward *backward, struct term x);
+
+/* In the layout, with Replicate for Partial. */
+struct term trace_full(const struct backward *backward, mten_dtype dtype, const struct layout *layout,
+                       double value);
+
+static inline struct term number(double value) {
+    return (struct term){.scalar = mten_float(value)};
+}
+
+static inline const mten_shape *term_shape(const struct term *term) {
+    return &term->spec->layout.shape;
+}
+
+/* clang-format off */
+extern const struct gradient
+    gradient_identity, gradient_zero,
+    gradient_sub, gradient_mul, gradient_div, gradient_mod, gradient_pow, gradient_extremum, gradient_clamp, gradient_where,
+    gradient_neg, gradient_abs, gradient_exp, gradient_log, gradient_sqrt, gradient_rsqrt, gradient_tanh, gradient_sigmoid,
+    gradient_erf, gradient_sin, gradient_cos, gradient_relu, gradient_silu, gradient_gelu, gradient_gelu_tanh,
+    gradient_sum, gradient_mean, gradient_prod, gradient_extreme, gradient_norm, gradient_var,
+    gradient_cumsum, gradient_softmax, gradient_log_softmax,
+    gradient_reshape, gradient_permute, gradient_slice, gradient_split, gradient_assign, gradient_concat,
+    gradient_matmul;
+/* clang-format on */
+
+#endif

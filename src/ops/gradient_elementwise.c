@@ -1,0 +1,176 @@
+/* The gradients of elementwise ops, with PyTorch's choices at kinks. */
+#include "ops/formula.h"
+
+#include <math.h>
+
+static struct term of_sub(const struct backward *b, int input) {
+    return input == 0 ? b->grads[0] : UNARY(op_neg, b->grads[0]);
+}
+
+static struct term of_mul(const struct backward *b, int input) {
+    return MUL(b->grads[0], b->inputs[!input]);
+}
+
+static struct term of_div(const struct backward *b, int input) {
+    if (input == 0) return DIV(b->grads[0], b->inputs[1]);
+    struct term divisor = INPUT(1);
+    return UNARY(op_neg, MUL(GRAD, DIV(DIV(INPUT(0), divisor), divisor)));
+}
+
+static struct term of_mod(const struct backward *b, int input) {
+    return input == 0 ? b->grads[0]
+                      : UNARY(op_neg, MUL(GRAD, BINARY(op_floor_div, b->inputs[0], b->inputs[1])));
+}
+
+/* An operand as a float tensor, even if it was an integer or a scalar, so that any formula applies to it. */
+static struct term real_input(const struct backward *b, int input) {
+    const struct spec *result = b->results[0].spec;
+    mten_dtype dtype = dtype_compute(result->dtype);
+    if (b->inputs[input].spec) return trace_cast(b, b->inputs[input], dtype);
+    struct layout point = layout_replicated(result->layout.mesh, &MTEN_SHAPE_0D);
+    return trace_full(b, dtype, &point, b->inputs[input].scalar.f);
+}
+
+static struct term of_pow(const struct backward *b, int input) {
+    struct term base = real_input(b, 0), exponent = real_input(b, 1);
+    if (input == 0) {
+        struct term slope = MUL(exponent, BINARY(op_pow, base, SUB(exponent, number(1))));
+        return WHERE(BINARY(op_eq, exponent, number(0)), number(0), MUL(GRAD, slope));
+    }
+    struct term flat = BINARY(op_and, BINARY(op_eq, base, number(0)), BINARY(op_ge, exponent, number(0)));
+    return MUL(GRAD, WHERE(flat, number(0), MUL(BINARY(op_pow, base, exponent), UNARY(op_log, base))));
+}
+
+/* A tie is shared between two tensors; against a scalar bound, the tensor has it all, as in a clamp. */
+static struct term of_extremum(const struct backward *b, int input) {
+    struct term own = b->inputs[input], other = b->inputs[!input], grad = b->grads[0];
+    if (other.spec) grad = WHERE(BINARY(op_eq, own, other), MUL(grad, number(0.5)), grad);
+    return WHERE(trace_binary(b, b->op == &op_maximum ? &op_lt : &op_gt, own, other), number(0), grad);
+}
+
+static struct term of_clamp(const struct backward *b, int input) {
+    struct term x = b->inputs[0], low = b->inputs[1], high = b->inputs[2];
+    struct term raised = BINARY(op_maximum, x, low), lowered = BINARY(op_gt, raised, high);
+    struct term side = trace_binary(b, input == 0 ? &op_ge : &op_lt, x, low);
+    return WHERE(input == 2 ? lowered : BINARY(op_and, side, UNARY(op_not, lowered)), b->grads[0], number(0));
+}
+
+static struct term of_where(const struct backward *b, int input) {
+    return input == 1 ? WHERE(b->inputs[0], b->grads[0], number(0))
+                      : WHERE(b->inputs[0], number(0), b->grads[0]);
+}
+
+static struct term of_neg(const struct backward *b, int input) {
+    (void)input;
+    return UNARY(op_neg, b->grads[0]);
+}
+
+static struct term of_abs(const struct backward *b, int input) {
+    struct term x = b->inputs[input], grad = b->grads[0];
+    return WHERE(BINARY(op_gt, x, number(0)), grad,
+                 WHERE(BINARY(op_lt, x, number(0)), UNARY(op_neg, grad), number(0)));
+}
+
+static struct term of_relu(const struct backward *b, int input) {
+    (void)input;
+    return WHERE(BINARY(op_le, b->results[0], number(0)), number(0), b->grads[0]);
+}
+
+static struct term of_exp(const struct backward *b, int input) {
+    (void)input;
+    return MUL(b->grads[0], b->results[0]);
+}
+
+static struct term of_log(const struct backward *b, int input) {
+    return DIV(b->grads[0], b->inputs[input]);
+}
+
+static struct term of_sqrt(const struct backward *b, int input) {
+    (void)input;
+    return DIV(GRAD, MUL(RESULT, number(2)));
+}
+
+static struct term of_rsqrt(const struct backward *b, int input) {
+    (void)input;
+    struct term y = RESULT;
+    return MUL(GRAD, MUL(MUL(MUL(y, y), y), number(-0.5)));
+}
+
+static struct term of_tanh(const struct backward *b, int input) {
+    (void)input;
+    struct term y = RESULT;
+    return MUL(GRAD, SUB(number(1), MUL(y, y)));
+}
+
+static struct term of_sigmoid(const struct backward *b, int input) {
+    (void)input;
+    struct term y = RESULT;
+    return MUL(GRAD, MUL(y, SUB(number(1), y)));
+}
+
+/* scale * exp(rate * x * x) */
+static struct term bell(const struct backward *b, struct term x, double scale, double rate) {
+    return MUL(UNARY(op_exp, MUL(MUL(x, x), number(rate))), number(scale));
+}
+
+static struct term of_erf(const struct backward *b, int input) {
+    return MUL(GRAD, bell(b, INPUT(input), M_2_SQRTPI, -1));
+}
+
+static struct term of_sin(const struct backward *b, int input) {
+    return MUL(GRAD, UNARY(op_cos, INPUT(input)));
+}
+
+static struct term of_cos(const struct backward *b, int input) {
+    return MUL(GRAD, UNARY(op_neg, UNARY(op_sin, INPUT(input))));
+}
+
+/* The derivative of x * sigmoid(u), given x * du/dx. */
+static struct term gated(const struct backward *b, struct term u, struct term x_du) {
+    struct term gate = UNARY(op_sigmoid, u);
+    return MUL(gate, ADD(MUL(x_du, SUB(number(1), gate)), number(1)));
+}
+
+static struct term of_silu(const struct backward *b, int input) {
+    struct term x = INPUT(input);
+    return MUL(GRAD, gated(b, x, x));
+}
+
+static struct term of_gelu(const struct backward *b, int input) {
+    struct term x = INPUT(input);
+    struct term below = MUL(ADD(UNARY(op_erf, MUL(x, number(M_SQRT1_2))), number(1)), number(0.5));
+    return MUL(GRAD, ADD(below, MUL(x, bell(b, x, M_2_SQRTPI * M_SQRT1_2 / 2, -0.5))));
+}
+
+/* The tanh form is x * sigmoid(x * (linear + cubic * x * x)). */
+static struct term of_gelu_tanh(const struct backward *b, int input) {
+    const double linear = 2 * M_2_SQRTPI * M_SQRT1_2, cubic = 0.044715 * linear;
+    struct term x = INPUT(input), square = MUL(x, x);
+    struct term u = MUL(x, ADD(MUL(square, number(cubic)), number(linear)));
+    struct term x_du = MUL(x, ADD(MUL(square, number(3 * cubic)), number(linear)));
+    return MUL(GRAD, gated(b, u, x_du));
+}
+
+const struct gradient gradient_sub = {of_sub, {0}};
+const struct gradient gradient_mul = {of_mul, {READS_1, READS_0}};
+const struct gradient gradient_div = {of_div, {READS_1, READS_INPUTS}};
+const struct gradient gradient_mod = {of_mod, {0, READS_INPUTS}};
+const struct gradient gradient_pow = {of_pow, {READS_INPUTS, READS_INPUTS}};
+const struct gradient gradient_extremum = {of_extremum, {READS_INPUTS, READS_INPUTS}};
+const struct gradient gradient_clamp = {of_clamp, {READS_INPUTS, READS_INPUTS, READS_INPUTS}};
+const struct gradient gradient_where = {of_where, {0, READS_0, READS_0}};
+const struct gradient gradient_neg = {of_neg, {0}};
+const struct gradient gradient_abs = {of_abs, {READS_0}};
+const struct gradient gradient_relu = {of_relu, {READS_RESULT}};
+const struct gradient gradient_exp = {of_exp, {READS_RESULT}};
+const struct gradient gradient_log = {of_log, {READS_0}};
+const struct gradient gradient_sqrt = {of_sqrt, {READS_RESULT}};
+const struct gradient gradient_rsqrt = {of_rsqrt, {READS_RESULT}};
+const struct gradient gradient_tanh = {of_tanh, {READS_RESULT}};
+const struct gradient gradient_sigmoid = {of_sigmoid, {READS_RESULT}};
+const struct gradient gradient_erf = {of_erf, {READS_0}};
+const struct gradient gradient_sin = {of_sin, {READS_0}};
+const struct gradient gradient_cos = {of_cos, {READS_0}};
+const struct gradient gradient_silu = {of_silu, {READS_0}};
+const struct gradient gradient_gelu = {of_gelu, {READS_0}};
+const struct gradient gradient_gelu_tanh = {of_gelu_tanh, {READS_0}};

@@ -1,0 +1,114 @@
+/* The gradients of the ops that work along dims. */
+#include "ops/builder.h"
+#include "ops/formula.h"
+
+#include <math.h>
+
+/* The dims that the call folded, with `keepdim` set; their elements' count; and the input's shape with those
+ * dims as 1. */
+struct folded {
+    struct attributes over;
+    double count;
+    mten_shape shape;
+};
+
+static struct folded folded_of(const struct backward *b) {
+    struct folded folded = {.over.keepdim = true, .count = 1, .shape = *term_shape(&b->inputs[0])};
+    mten_dims *dims = &folded.over.dims;
+    *dims = b->op->attributes & HAS_DIM ? MTEN_DIMS((int)b->attributes->dim) : b->attributes->dims;
+    int ndim = folded.shape.ndim;
+    for (int i = 0; ndim > 0 && i < (dims->count ? dims->count : ndim); i++) {
+        int64_t *length = &folded.shape.length[dims->count ? (dims->dim[i] + ndim) % ndim : i];
+        folded.count *= (double)*length;
+        *length = 1;
+    }
+    return folded;
+}
+
+/* A term of the result's shape, made to broadcast against the input. */
+static struct term kept(const struct backward *b, struct term term) {
+    struct folded folded = folded_of(b);
+    return trace_reshape(b, term, &folded.shape);
+}
+
+static struct term fold(const struct backward *b, const struct op *op, struct term term) {
+    return trace_with(b, op, term, folded_of(b).over);
+}
+
+/* The small term is made whole first, since spreading it as a Partial would leave a large one to reduce. */
+static struct term spread(const struct backward *b, struct term term) {
+    term = kept(b, term);
+    if (!term.spec) return term;
+    struct layout whole = layout_reduced(&term.spec->layout);
+    return trace_with(b, &op_expand, trace_move(b, term, &whole),
+                      (struct attributes){.shape = *term_shape(&b->inputs[0])});
+}
+
+static struct term of_sum(const struct backward *b, int input) {
+    (void)input;
+    return spread(b, b->grads[0]);
+}
+
+static struct term of_mean(const struct backward *b, int input) {
+    (void)input;
+    return spread(b, DIV(b->grads[0], number(folded_of(b).count)));
+}
+
+/* The product of the other elements, found without dividing by a zero. */
+static struct term of_prod(const struct backward *b, int input) {
+    struct term x = INPUT(input), zero = BINARY(op_eq, x, number(0));
+    struct term nonzero = WHERE(zero, number(1), x);
+    struct term other_zeros = SUB(fold(b, &op_sum, zero), trace_cast(b, zero, MTEN_I64));
+    struct term others =
+        WHERE(BINARY(op_gt, other_zeros, number(0)), number(0), DIV(fold(b, &op_prod, nonzero), nonzero));
+    return MUL(kept(b, GRAD), others);
+}
+
+/* Ties share the gradient equally. */
+static struct term of_extreme(const struct backward *b, int input) {
+    struct term hit = BINARY(op_eq, b->inputs[input], kept(b, b->results[0]));
+    struct term ties = fold(b, &op_sum, hit);
+    return MUL(DIV(kept(b, GRAD), ties), hit);
+}
+
+static struct term of_norm(const struct backward *b, int input) {
+    struct term norm = kept(b, RESULT);
+    struct term direction = WHERE(BINARY(op_eq, norm, number(0)), number(0), DIV(INPUT(input), norm));
+    return MUL(kept(b, GRAD), direction);
+}
+
+static struct term of_var(const struct backward *b, int input) {
+    struct term x = INPUT(input), deviation = SUB(x, fold(b, &op_mean, x));
+    double freedom = fmax(folded_of(b).count - b->attributes->correction, 0);
+    return MUL(deviation, MUL(kept(b, GRAD), number(2 / freedom)));
+}
+
+/* The sums from the far end, as a difference; f64 keeps what cancels there. */
+static struct term of_cumsum(const struct backward *b, int input) {
+    (void)input;
+    struct term grad = trace_cast(b, b->grads[0], MTEN_F64);
+    struct term before = SUB(trace_with(b, &op_cumsum, grad, *b->attributes), grad);
+    return SUB(fold(b, &op_sum, grad), before);
+}
+
+static struct term of_softmax(const struct backward *b, int input) {
+    (void)input;
+    struct term y = RESULT, grad = GRAD;
+    return MUL(y, SUB(grad, fold(b, &op_sum, MUL(grad, y))));
+}
+
+static struct term of_log_softmax(const struct backward *b, int input) {
+    (void)input;
+    struct term grad = GRAD, total = fold(b, &op_sum, grad);
+    return SUB(grad, MUL(UNARY(op_exp, RESULT), total));
+}
+
+const struct gradient gradient_sum = {of_sum, {0}};
+const struct gradient gradient_mean = {of_mean, {0}};
+const struct gradient gradient_prod = {of_prod, {READS_0}};
+const struct gradient gradient_extreme = {of_extreme, {READS_0 | READS_RESULT}};
+const struct gradient gradient_norm = {of_norm, {READS_0 | READS_RESULT}};
+const struct gradient gradient_var = {of_var, {READS_0}};
+const struct gradient gradient_cumsum = {of_cumsum, {0}};
+const struct gradient gradient_softmax = {of_softmax, {READS_RESULT}};
+const struct gradient gradient_log_softmax = {of_log_softmax, {READS_RESULT}};

@@ -1,0 +1,51 @@
+/* Ops on values, for the insides of public calls. No handle is made and no observer is told. */
+#include "tensor/handle.h"
+
+mten_status value_call(mten_context *context, const struct run *run, int result_count,
+                       struct value **results) {
+    struct run prepared = *run;
+    TRY(engine_prepare(&context->engine, run->call, &prepared.recipe, &context->error));
+    if (prepared.recipe->result_count != result_count)
+        return FAIL_ARGUMENT(&context->error, "it gives %d results, not %d", prepared.recipe->result_count,
+                             result_count);
+    return engine_call(&context->engine, &prepared, results, &context->error);
+}
+
+static mten_status value_unary(mten_context *context, const char *name, const struct op *op,
+                               struct value *value, const struct attributes *attributes,
+                               struct value **result) {
+    struct op_call call = {op, false, 1, &(struct operand){.spec = value->spec}, attributes};
+    return value_call(context, &(struct run){name, &call, NULL, &value, NULL}, 1, result);
+}
+
+mten_status value_redistribute(mten_context *context, const char *name, struct value *value,
+                               const struct mesh *mesh, const mten_placements *placements,
+                               struct value **moved) {
+    struct graph *graph = &context->engine.graph;
+    bool lazy = graph->lazy;
+    graph->lazy = false;
+    mten_status status = value_unary(context, name, &op_redistribute, value,
+                                     &(struct attributes){.mesh = mesh, .placements = *placements}, moved);
+    graph->lazy = lazy;
+    return status;
+}
+
+mten_status value_convert(mten_context *context, const char *name, struct value *value,
+                          const struct spec *spec, struct value **converted) {
+    struct value *cast;
+    TRY(value_unary(context, name, &op_cast, value, &(struct attributes){.dtype = spec->dtype}, &cast));
+    struct attributes target = {.mesh = spec->layout.mesh, .placements = spec->placements};
+    mten_status status = value_unary(context, name, &op_redistribute, cast, &target, converted);
+    value_release(cast);
+    return status;
+}
+
+mten_status value_snapshot(mten_context *context, struct value *value, struct value **snapshot) {
+    if (!value->exposed) {
+        *snapshot = value_retain(value);
+        return MTEN_OK;
+    }
+    struct shadow copy;
+    TRY(shadow_clone(engine_backend(&context->engine, value->spec), &value->shadow, &copy, &context->error));
+    return value_create(value->spec, &copy, snapshot, &context->error);
+}

@@ -1,0 +1,230 @@
+/* The backward pass: the records behind a loss, from the last to the first, each adding to its inputs'
+ * gradients. It only builds a lazy graph, so that the graph's passes fuse its kernels, and bucket and overlap
+ * its collectives. */
+#include "train/tracer.h"
+
+#include "base/array.h"
+#include "ops/builder.h"
+
+struct pass {
+    struct graph_tracer tracer;
+    struct backward tools; /* for the steps that belong to no op */
+    int count, capacity;
+    struct record *
+        *records; /* all that the loss depends on, each with a reference; sorted, the latest first */
+    int64_t replayed_region;
+};
+
+static mten_status reach(struct pass *pass, struct record *record) {
+    struct error *error = pass->tracer.tracer.error;
+    if (record->readers > 0) {
+        record->readers++;
+        return MTEN_OK;
+    }
+    if (record->spent)
+        return FAIL_ARGUMENT(error, "an earlier backward pass has freed the record of %s", record->name);
+    if (record->op && !record->op->gradient && !(record->custom && record->custom->backward))
+        return FAIL_ARGUMENT(error, "%s has no gradient", record->name);
+    struct record **records = array_with_room(pass->records, pass->count, &pass->capacity, sizeof *records);
+    if (!records) return FAIL_MEMORY(error);
+    pass->records = records;
+    records[pass->count++] = record;
+    record->references++;
+    record->readers = 1;
+    return MTEN_OK;
+}
+
+static int latest_first(const void *a, const void *b) {
+    int64_t left = (*(struct record *const *)a)->sequence, right = (*(struct record *const *)b)->sequence;
+    return (left < right) - (left > right);
+}
+
+static mten_status collect(struct pass *pass, struct record *root) {
+    TRY(reach(pass, root));
+    for (int i = 0; i < pass->count; i++)
+        for (int j = 0; j < pass->records[i]->input_count; j++)
+            if (pass->records[i]->inputs[j].edge.record)
+                TRY(reach(pass, pass->records[i]->inputs[j].edge.record));
+    qsort(pass->records, (size_t)pass->count, sizeof *pass->records, latest_first);
+    return MTEN_OK;
+}
+
+/* An input as the op saw it. A compute form is made anew, so no gathered copy lives from forward to backward.
+ */
+static struct term seen_input(struct pass *pass, const struct record_input *input) {
+    if (!input->value) return (struct term){.spec = input->seen, .scalar = input->scalar};
+    return trace_move(&pass->tools, trace_cast(&pass->tools, term_of(input->value), input->seen->dtype),
+                      &input->seen->layout);
+}
+
+static struct term *seen_inputs(struct pass *pass, const struct record *record) {
+    struct term *terms = tracer_take(&pass->tracer, record->input_count, sizeof *terms);
+    for (int i = 0; terms && i < record->input_count; i++)
+        terms[i] = seen_input(pass, &record->inputs[i]);
+    return terms;
+}
+
+static void recompute(struct pass *pass, struct record *record) {
+    for (struct record_input *input = record->inputs; input < record->inputs + record->input_count; input++)
+        if (input->recomputed)
+            input->value = value_retain(input->edge.record->results[input->edge.result].value);
+    struct term *inputs = seen_inputs(pass, record),
+                *results = tracer_take(&pass->tracer, record->result_count, sizeof *results);
+    if (!inputs || !results) return;
+    struct op_call call = {.op = record->op, .in_place = record->in_place, .attributes = &record->attributes};
+    struct run run = {.name = "backward", .call = &call, .custom = record->custom};
+    tracer_run(&pass->tracer, &run, record->input_count, inputs, record->result_count, results);
+    for (int i = 0; i < record->result_count && results[i].value; i++)
+        record->results[i].value = value_retain(results[i].value);
+}
+
+/* A region's number is the sequence at its start, so its records are those from `last` down to that. */
+static void recompute_region(struct pass *pass, int last) {
+    int64_t region = pass->replayed_region = pass->records[last]->region;
+    int first = last;
+    while (first + 1 < pass->count && pass->records[first + 1]->sequence > region)
+        first++;
+    for (int i = first; i >= last && pass->tracer.tracer.status == MTEN_OK; i--)
+        if (pass->records[i]->region == region) recompute(pass, pass->records[i]);
+}
+
+/* Where a gradient should lie: cut as its tensor is, so that backward splits the work as forward did. Along
+ * the other axes it stays as it is, Partial too, so that it is reduced once and late. */
+static struct layout conformed(const struct layout *grad, const struct layout *tensor) {
+    struct layout layout = layout_reduced(tensor);
+    if (grad->mesh != tensor->mesh) return layout;
+    unsigned cutting = layout_axes(tensor, MTEN_SHARD);
+    for (int axis = 0; axis < layout.mesh->axes.count; axis++) {
+        struct placement placement = grad->axis[axis];
+        if (cutting >> axis & 1) continue;
+        if (placement.kind == MTEN_SHARD) {
+            if (layout_axes_cutting(tensor, placement.dim) ||
+                layout_axes_cutting(grad, placement.dim) & cutting)
+                continue;
+            layout.cuts[placement.dim] = grad->cuts[placement.dim];
+        }
+        layout.axis[axis] = placement;
+    }
+    return layout;
+}
+
+static void accumulate(struct pass *pass, struct value **sum, struct term grad) {
+    if (*sum && grad.spec) grad = trace_binary(&pass->tools, &op_add, term_of(*sum), grad);
+    if (!grad.value) return;
+    value_retain(grad.value);
+    value_release(*sum);
+    *sum = grad.value;
+}
+
+/* A leaf's one result has the sum of all passes as its `value`, and that of this pass as its `grad`. */
+static void finish_leaf(struct pass *pass, struct record *leaf) {
+    struct record_result *result = leaf->results;
+    if (!result->grad) return;
+    accumulate(pass, &result->value, trace_move(&pass->tools, term_of(result->grad), &result->spec->layout));
+    value_release(result->grad);
+    result->grad = NULL;
+}
+
+static void pass_on(struct pass *pass, const struct tape_edge *edge, const struct spec *stored,
+                    struct term grad) {
+    const struct backward *tools = &pass->tools;
+    struct record *source = edge->record;
+    grad = trace_sum_to(tools, grad, &stored->layout.shape);
+    if (grad.spec) {
+        /* A Partial cannot be cast, so one on its way to a leaf is reduced straight into the leaf's layout.
+         */
+        bool reduces = !source->op && grad.spec->dtype != stored->dtype;
+        struct layout layout =
+            reduces ? layout_reduced(&stored->layout) : conformed(&grad.spec->layout, &stored->layout);
+        grad = trace_cast(tools, trace_move(tools, grad, &layout), stored->dtype);
+        accumulate(pass, &source->results[edge->result].grad, grad);
+    }
+    /* A leaf is finished as early as can be, so that its reduction runs behind the rest of the pass. */
+    if (--source->readers == 0 && !source->op) finish_leaf(pass, source);
+}
+
+static bool has_grads(const struct record *record) {
+    for (int i = 0; i < record->result_count; i++)
+        if (record->results[i].grad) return true;
+    return false;
+}
+
+static void trace_input_grads(struct pass *pass, const struct record *record, struct term *input_grads) {
+    struct term *inputs = seen_inputs(pass, record);
+    struct term *results = tracer_take(&pass->tracer, 2 * record->result_count, sizeof *results);
+    if (!inputs || !results) return;
+    struct term *grads = results + record->result_count;
+    for (int i = 0; i < record->result_count; i++) {
+        const struct record_result *result = &record->results[i];
+        results[i] = (struct term){.spec = result->spec, .value = result->value};
+        grads[i] = result->grad ? term_of(result->grad)
+                                : trace_full(&pass->tools, result->spec->dtype, &result->spec->layout, 0);
+    }
+    struct backward backward = {&pass->tracer.tracer,
+                                record->op,
+                                &record->attributes,
+                                record->input_count,
+                                record->result_count,
+                                inputs,
+                                results,
+                                grads};
+    if (backward.tracer->status == MTEN_OK && record->custom)
+        trace_custom_backward(&pass->tracer, record, &backward, input_grads);
+    for (int i = 0; i < record->input_count && backward.tracer->status == MTEN_OK && !record->custom; i++)
+        if (record->inputs[i].edge.record) input_grads[i] = record->op->gradient->of_input(&backward, i);
+}
+
+static void step(struct pass *pass, int index) {
+    struct record *record = pass->records[index];
+    if (record->region && record->region != pass->replayed_region) recompute_region(pass, index);
+    struct term *input_grads = tracer_take(&pass->tracer, record->input_count, sizeof *input_grads);
+    if (input_grads && has_grads(record)) trace_input_grads(pass, record, input_grads);
+    for (int i = 0; input_grads && i < record->input_count; i++)
+        if (record->inputs[i].edge.record)
+            pass_on(pass, &record->inputs[i].edge, record->inputs[i].stored, input_grads[i]);
+    if (pass->tracer.tracer.status != MTEN_OK)
+        error_prefix(pass->tracer.tracer.error, "the gradient of %s", record->name);
+    record_spend(record);
+    tracer_clear(&pass->tracer);
+}
+
+static mten_status trace_pass(struct pass *pass, const mten_tensor *loss) {
+    const struct spec *spec = tensor_spec(loss);
+    pass_on(pass, &loss->tape, spec, trace_full(&pass->tools, spec->dtype, &spec->layout, 1));
+    for (int i = 0; i < pass->count && pass->tracer.tracer.status == MTEN_OK; i++)
+        if (pass->records[i]->op) step(pass, i);
+    return pass->tracer.tracer.status;
+}
+
+static void end_pass(struct pass *pass) {
+    tracer_clear(&pass->tracer);
+    for (int i = 0; i < pass->count; i++) {
+        struct record *record = pass->records[i];
+        record->readers = 0;
+        for (int j = 0; j < record->result_count; j++) { /* left by a failure */
+            value_release(record->results[j].grad);
+            record->results[j].grad = NULL;
+        }
+        record_release(record);
+    }
+    free(pass->records);
+}
+
+mten_status backward_run(mten_context *context, mten_tensor *loss) {
+    const mten_shape *shape = &tensor_spec(loss)->layout.shape;
+    if (shape_elements(shape) != 1) return FAIL_ARGUMENT(&context->error, "the loss must have one element");
+    if (!loss->tape.record)
+        return FAIL_ARGUMENT(&context->error, "the loss depends on no tensor that requires a gradient");
+    struct engine *engine = &context->engine;
+    struct pass pass = {.tracer = tracer_begin(context)};
+    pass.tools.tracer = &pass.tracer.tracer;
+    bool lazy = engine->graph.lazy, strict = engine->strict;
+    engine->graph.lazy = true;
+    engine->strict = false; /* the user has no say in the layouts of gradients */
+    mten_status status = collect(&pass, loss->tape.record);
+    if (status == MTEN_OK) status = trace_pass(&pass, loss);
+    end_pass(&pass);
+    engine->graph.lazy = lazy;
+    engine->strict = strict;
+    return status == MTEN_OK && !lazy ? engine_flush(engine, &context->error) : status;
+}

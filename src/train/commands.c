@@ -1,0 +1,178 @@
+/* The public calls of autograd. */
+#include "train/commands.h"
+
+#include "base/util.h"
+#include "train/tracer.h"
+
+#include <string.h>
+
+static mten_tensor *subject(const struct call *call) {
+    return call->arguments[0].tensor;
+}
+
+static mten_status require_grad(mten_context *context, const struct call *call, mten_tensor **result) {
+    (void)result;
+    mten_tensor *tensor = subject(call);
+    if (!dtype_is_float(tensor_spec(tensor)->dtype))
+        return FAIL_ARGUMENT(&context->error, "only a float tensor has a gradient");
+    if (tensor->tape.record && tensor->tape.record->op)
+        return FAIL_ARGUMENT(&context->error, "the tensor was computed from a leaf; detach it first");
+    struct tape *tape;
+    TRY(tape_of(context, &tape));
+    return tensor->tape.record ? MTEN_OK : tape_make_leaf(tape, tensor);
+}
+
+static mten_status backward(mten_context *context, const struct call *call, mten_tensor **result) {
+    (void)result;
+    if (context->tape && context->tape->region_depth > 0)
+        return FAIL_ARGUMENT(&context->error, "a region of recomputation is still open");
+    return backward_run(context, subject(call));
+}
+
+static mten_status find_leaf(mten_context *context, const struct call *call, struct record_result **leaf) {
+    const struct record *record = subject(call)->tape.record;
+    if (!record || record->op)
+        return FAIL_ARGUMENT(&context->error, "the tensor is not a leaf; see mten_require_grad");
+    *leaf = record->results;
+    return MTEN_OK;
+}
+
+static mten_status grad(mten_context *context, const struct call *call, mten_tensor **result) {
+    struct record_result *leaf;
+    TRY(find_leaf(context, call, &leaf));
+    if (leaf->value) return handle_create(context, value_retain(leaf->value), result);
+    struct graph_tracer tracer = tracer_begin(context);
+    const struct backward tools = {.tracer = &tracer.tracer};
+    const struct layout *layout = &leaf->spec->layout;
+    struct term zeros = trace_move(&tools, trace_full(&tools, leaf->spec->dtype, layout, 0), layout);
+    mten_status status =
+        zeros.value ? handle_create(context, value_retain(zeros.value), result) : tracer.tracer.status;
+    tracer_clear(&tracer);
+    return status;
+}
+
+static mten_status zero_grad(mten_context *context, const struct call *call, mten_tensor **result) {
+    (void)result;
+    struct record_result *leaf;
+    TRY(find_leaf(context, call, &leaf));
+    value_release(leaf->value);
+    leaf->value = NULL;
+    return MTEN_OK;
+}
+
+static mten_status set_grad(mten_context *context, const struct call *call, mten_tensor **result) {
+    (void)result;
+    struct tape *tape;
+    TRY(tape_of(context, &tape));
+    tape->disabled = call->arguments[0].scalar.f == 0;
+    return MTEN_OK;
+}
+
+static mten_status recompute_begin(mten_context *context, const struct call *call, mten_tensor **result) {
+    (void)call;
+    (void)result;
+    struct tape *tape;
+    TRY(tape_of(context, &tape));
+    if (tape->region_depth++ == 0) tape->region = ++tape->sequence;
+    return MTEN_OK;
+}
+
+static mten_status recompute_end(mten_context *context, const struct call *call, mten_tensor **result) {
+    (void)call;
+    (void)result;
+    if (!context->tape || context->tape->region_depth == 0)
+        return FAIL_ARGUMENT(&context->error, "no region is open");
+    context->tape->region_depth--;
+    return MTEN_OK;
+}
+
+static mten_status compute_as(mten_context *context, const struct call *call, mten_tensor **result) {
+    (void)result;
+    mten_tensor *tensor = subject(call);
+    const struct attributes *given = call->attributes;
+    struct spec *spec;
+    if (tensor->growable) return FAIL_ARGUMENT(&context->error, "a growable tensor can have no compute form");
+    if (dtype_kind(given->dtype) != dtype_kind(tensor_spec(tensor)->dtype))
+        return FAIL_ARGUMENT(&context->error, "%s is another kind of dtype", mten_dtype_name(given->dtype));
+    TRY(spec_from_user(mten_tensor_mesh(tensor), given->dtype, &tensor_spec(tensor)->layout.shape,
+                       &given->placements, &spec));
+    spec_release(tensor->compute);
+    tensor->compute = spec;
+    return MTEN_OK;
+}
+
+/* clang-format off */
+#define COMMAND(function, form_, count) \
+    .name = #function, .form = (form_), .least = (count), .most = (count), .detail = &(const struct command){function}
+
+static const struct op op_require_grad = {COMMAND(require_grad, FORM_COMMAND, 1)};
+static const struct op op_backward = {COMMAND(backward, FORM_COMMAND, 1)};
+static const struct op op_grad = {COMMAND(grad, FORM_PLAIN, 1)};
+static const struct op op_zero_grad = {COMMAND(zero_grad, FORM_COMMAND, 1)};
+static const struct op op_set_grad = {COMMAND(set_grad, FORM_COMMAND, 1), .scalars = 1, .named = {"enabled"}};
+static const struct op op_recompute_begin = {COMMAND(recompute_begin, FORM_COMMAND, 0)};
+static const struct op op_recompute_end = {COMMAND(recompute_end, FORM_COMMAND, 0)};
+static const struct op op_compute_as = {COMMAND(compute_as, FORM_COMMAND, 1), .attributes = HAS_DTYPE | HAS_PLACEMENTS};
+/* clang-format on */
+
+const struct op *train_command_find(const char *name) {
+    static const struct op *const commands[] = {&op_require_grad,  &op_backward,  &op_grad,
+                                                &op_zero_grad,     &op_set_grad,  &op_recompute_begin,
+                                                &op_recompute_end, &op_compute_as};
+    for (int i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(name, commands[i]->name) == 0) return commands[i];
+    return NULL;
+}
+
+static mten_status command(mten_context *context, const struct op *op, struct argument argument,
+                           const struct attributes *attributes) {
+    return call_op(
+        context,
+        &(struct call){.op = op, .count = op->least, .arguments = &argument, .attributes = attributes}, 0,
+        NULL);
+}
+
+mten_status mten_require_grad(mten_tensor *tensor) {
+    return command(NULL, &op_require_grad, (struct argument){.tensor = tensor}, NULL);
+}
+
+bool mten_tensor_requires_grad(const mten_tensor *tensor) {
+    return tensor && tensor->tape.record;
+}
+
+mten_tensor *mten_detach(mten_tensor *tensor) {
+    return call_unary(&op_detach, tensor, NULL);
+}
+
+mten_status mten_context_set_grad(mten_context *context, bool enabled) {
+    return command(context, &op_set_grad, scalar_argument(mten_bool(enabled)), NULL);
+}
+
+bool mten_context_grad_enabled(const mten_context *context) {
+    return context && !(context->tape && context->tape->disabled);
+}
+
+mten_status mten_backward(mten_tensor *loss) {
+    return command(NULL, &op_backward, (struct argument){.tensor = loss}, NULL);
+}
+
+mten_tensor *mten_grad(mten_tensor *leaf) {
+    return call_unary(&op_grad, leaf, NULL);
+}
+
+mten_status mten_zero_grad(mten_tensor *leaf) {
+    return command(NULL, &op_zero_grad, (struct argument){.tensor = leaf}, NULL);
+}
+
+mten_status mten_recompute_begin(mten_context *context) {
+    return command(context, &op_recompute_begin, (struct argument){0}, NULL);
+}
+
+mten_status mten_recompute_end(mten_context *context) {
+    return command(context, &op_recompute_end, (struct argument){0}, NULL);
+}
+
+mten_status mten_compute_as(mten_tensor *tensor, mten_dtype dtype, mten_placements placements) {
+    struct attributes attributes = {.dtype = dtype, .placements = placements};
+    return command(NULL, &op_compute_as, (struct argument){.tensor = tensor}, &attributes);
+}

@@ -1,0 +1,200 @@
+/* Recording calls, and the lifetimes of records. */
+#include "train/tape.h"
+
+#include <stdlib.h>
+
+/* Earlier records that lose their last reference go on the list. */
+static void drop_inputs(struct record *record, struct record **dead) {
+    for (struct record_input *input = record->inputs; input < record->inputs + record->input_count; input++) {
+        struct record *source = input->edge.record;
+        if (source && --source->references == 0) {
+            source->next = *dead;
+            *dead = source;
+        }
+        value_release(input->value);
+        spec_release(input->stored);
+        spec_release(input->seen);
+    }
+    record->input_count = 0;
+    for (struct record_result *result = record->results; result < record->results + record->result_count;
+         result++) {
+        value_release(result->value);
+        value_release(result->grad);
+        result->value = result->grad = NULL;
+    }
+}
+
+static void free_records(struct record *dead) {
+    while (dead) {
+        struct record *record = dead;
+        dead = record->next;
+        drop_inputs(record, &dead);
+        for (int i = 0; i < record->result_count; i++)
+            spec_release(record->results[i].spec);
+        for (int i = 0; i < record->attributes.specs.count; i++)
+            spec_release(record->attributes.specs.spec[i]);
+        arena_free(&record->storage);
+        free(record);
+    }
+}
+
+void record_release(struct record *record) {
+    if (!record || --record->references > 0) return;
+    record->next = NULL;
+    free_records(record);
+}
+
+void record_spend(struct record *record) {
+    struct record *dead = NULL;
+    drop_inputs(record, &dead);
+    record->spent = true;
+    free_records(dead);
+}
+
+static struct record *record_create(struct tape *tape, int input_count) {
+    struct record *record = calloc(1, sizeof *record + (size_t)input_count * sizeof *record->inputs);
+    if (!record) return NULL;
+    *record = (struct record){
+        .references = 1, .sequence = ++tape->sequence, .inputs = (struct record_input *)(record + 1)};
+    return record;
+}
+
+static mten_status add_results(struct record *record, int count, mten_tensor *const *tensors,
+                               struct error *error) {
+    record->results = arena_take(&record->storage, (size_t)count, sizeof *record->results);
+    if (!record->results) return FAIL_MEMORY(error);
+    record->result_count = count;
+    for (int i = 0; i < count; i++) {
+        record->results[i].spec = spec_retain(tensor_spec(tensors[i]));
+        if (!dtype_is_float(tensor_spec(tensors[i])->dtype)) continue;
+        record_release(tensors[i]->tape.record);
+        record->references++;
+        tensors[i]->tape = (struct tape_edge){record, i, tensors[i]->generation};
+    }
+    return MTEN_OK;
+}
+
+mten_status tape_make_leaf(struct tape *tape, mten_tensor *tensor) {
+    struct error *error = &tape->context->error;
+    struct record *record = record_create(tape, 0);
+    mten_status status = record ? add_results(record, 1, &tensor, error) : FAIL_MEMORY(error);
+    record_release(record);
+    return status;
+}
+
+static mten_tensor *tensor_at(const struct call *call, int index) {
+    return call->arguments[index].scalar.kind ? NULL : call->arguments[index].tensor;
+}
+
+static bool is_tracked(const struct call *call, int index) {
+    return tensor_at(call, index) && tensor_at(call, index)->tape.record;
+}
+
+/* What the gradients of the inputs that need one will read. With no formula, as for a custom op, that is
+ * every input. */
+static unsigned reads_of(const struct call *call) {
+    const struct gradient *gradient = call->op->gradient;
+    unsigned reads = 0;
+    for (int i = 0; gradient && i < call->count; i++)
+        if (is_tracked(call, i)) reads |= gradient->reads[i < 2 ? i : 2];
+    return reads;
+}
+
+static mten_status copy_attributes(struct record *record, const struct call *call, struct error *error) {
+    struct arena *storage = &record->storage;
+    if (call->attributes &&
+        !attributes_copy(call->attributes, call->op->attributes, storage, &record->attributes))
+        return FAIL_MEMORY(error);
+    if (call->custom) {
+        void *room = arena_take(storage, 1, custom_call_bytes(call->custom));
+        if (!room) return FAIL_MEMORY(error);
+        record->custom = custom_call_copy(call->custom, room);
+    }
+    return MTEN_OK;
+}
+
+static mten_status add_input(struct tape *tape, struct record *record, const struct call *call, bool read) {
+    int index = record->input_count++;
+    struct record_input *input = &record->inputs[index];
+    mten_tensor *tensor = tensor_at(call, index);
+    input->scalar = call->arguments[index].scalar;
+    if (!tensor) return MTEN_OK;
+    input->edge = tensor->tape;
+    input->stored = spec_retain(tensor_spec(tensor));
+    input->seen = spec_retain(call_seen_spec(call, index));
+    struct record *source = input->edge.record;
+    if (source) source->references++;
+    /* A tensor that was changed with gradients off is no longer what its record would compute. */
+    input->recomputed = record->region && source && source->region == record->region &&
+                        input->edge.generation == tensor->generation;
+    if (input->recomputed || !(read || record->region)) return MTEN_OK;
+    return value_snapshot(tape->context, tensor->value, &input->value);
+}
+
+static mten_status fill_record(struct tape *tape, struct record *record, const struct call *call) {
+    record->op = call->op;
+    record->name = call_name(call);
+    record->in_place = call->in_place;
+    /* An append would write behind the storage of a tensor that has grown since, so it is never run again. */
+    record->region = tape->region_depth > 0 && !op_grows(call->op) ? tape->region : 0;
+    TRY(copy_attributes(record, call, &tape->context->error));
+    unsigned reads = reads_of(call);
+    for (int i = 0; i < call->count; i++)
+        TRY(add_input(tape, record, call, call->custom || (i < 3 && reads >> i & 1)));
+    return MTEN_OK;
+}
+
+static mten_status before(struct observer *observer, const struct call *call) {
+    struct tape *tape = (struct tape *)observer;
+    if (tape->disabled || !call->op->lower || call->op == &op_detach) return MTEN_OK;
+    bool tracked = false;
+    for (int i = 0; i < call->count; i++)
+        tracked |= is_tracked(call, i);
+    if (!tracked) return MTEN_OK;
+    struct error *error = &tape->context->error;
+    if (call->in_place && is_tracked(call, 0) && !tensor_at(call, 0)->tape.record->op)
+        return FAIL_ARGUMENT(error, "a leaf can be changed in place only with gradients off");
+    struct record *record = record_create(tape, call->count);
+    mten_status status = record ? fill_record(tape, record, call) : FAIL_MEMORY(error);
+    if (status == MTEN_OK)
+        tape->open = record;
+    else
+        record_release(record);
+    return status;
+}
+
+static mten_status close_record(struct tape *tape, struct record *record, const struct call *call, int count,
+                                mten_tensor *const *results) {
+    bool read = reads_of(call) & READS_RESULT && !record->region;
+    TRY(add_results(record, count, results, &tape->context->error));
+    for (int i = 0; read && i < count; i++)
+        TRY(value_snapshot(tape->context, results[i]->value, &record->results[i].value));
+    return MTEN_OK;
+}
+
+static mten_status after(struct observer *observer, const struct call *call, int count,
+                         mten_tensor *const *results) {
+    struct tape *tape = (struct tape *)observer;
+    struct record *record = tape->open;
+    tape->open = NULL;
+    mten_status status = record && results ? close_record(tape, record, call, count, results) : MTEN_OK;
+    record_release(record);
+    return status;
+}
+
+static void released(struct observer *observer, mten_tensor *tensor) {
+    (void)observer;
+    record_release(tensor->tape.record);
+}
+
+mten_status tape_of(mten_context *context, struct tape **tape) {
+    if (!context->tape) {
+        context->tape = arena_take(&context->storage, 1, sizeof **tape);
+        if (!context->tape) return FAIL_MEMORY(&context->error);
+        *context->tape = (struct tape){.observer = {.before = before, .after = after, .released = released},
+                                       .context = context};
+        observers_add(context, &context->tape->observer);
+    }
+    *tape = context->tape;
+    return MTEN_OK;
+}

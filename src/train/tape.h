@@ -1,0 +1,67 @@
+/* The tape: an observer that records the ops on tensors that require a gradient. Private to this folder. */
+#ifndef TRAIN_TAPE_H
+#define TRAIN_TAPE_H
+
+#include "ops/gradient.h"
+#include "tensor/handle.h"
+#include "tensor/observer.h"
+
+struct record_input {
+    struct tape_edge edge; /* where it came from; no record if it needs no gradient */
+    struct spec *stored;   /* NULL for a scalar */
+    struct spec *seen;     /* by the op: the compute form, if it has one */
+    struct value *value;   /* in the stored form, if it is kept */
+    mten_scalar scalar;
+    bool recomputed; /* it comes from the same region, so it is computed again */
+};
+
+struct record_result {
+    struct spec *spec;
+    struct value *value; /* if it is kept */
+    struct value *grad;  /* so far */
+};
+
+/* A recorded call; or with no op a leaf, whose one result collects the gradient. Handles and later records
+ * hold it. */
+struct record {
+    int64_t references;
+    int64_t sequence; /* rises with the calls, alike on all ranks */
+    int64_t region;   /* of recomputation, or 0 */
+    const struct op *op;
+    const char *name;
+    bool in_place;
+    bool spent; /* a backward pass has freed its inputs */
+    struct attributes attributes;
+    const struct custom_call *custom;
+    int input_count, result_count;
+    struct record_input *inputs;
+    struct record_result *results;
+    struct arena storage;
+
+    int readers; /* during a backward pass: the reachable records that have yet to add to its gradients */
+    struct record *next; /* on a list of records to free */
+};
+
+struct tape {
+    struct observer observer;
+    mten_context *context;
+    bool disabled;
+    int64_t sequence;
+    int64_t region, region_depth;
+    struct record *open; /* between `before` and `after` */
+};
+
+/* The context's tape, which is made at the first need. */
+mten_status tape_of(mten_context *context, struct tape **tape);
+
+mten_status tape_make_leaf(struct tape *tape, mten_tensor *tensor);
+
+/* Takes NULL. A chain of any length is freed without recursion. */
+void record_release(struct record *record);
+
+/* Frees what a record has kept for its gradient, and its hold on earlier records. */
+void record_spend(struct record *record);
+
+mten_status backward_run(mten_context *context, mten_tensor *loss);
+
+#endif
