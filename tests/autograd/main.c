@@ -1,0 +1,11 @@
+/* The tests of gradients. */
+#include "autograd/suites.h"
+
+int main(void) {
+    if (harness_start(NULL) != 0) return 1;
+    int failures = test_formulas();
+    failures += test_tape();
+    failures += test_custom();
+    harness_stop(NULL);
+    return failures != 0;
+}

@@ -1,0 +1,20 @@
+/* The tests of gradients. */
+#ifndef AUTOGRAD_SUITES_H
+#define AUTOGRAD_SUITES_H
+
+#include "support/harness.h"
+
+int test_formulas(void);
+int test_tape(void);
+int test_custom(void);
+
+static inline mten_tensor *leaf(mten_tensor *tensor) {
+    expect_ok(mten_require_grad(tensor));
+    return tensor;
+}
+
+static inline mten_tensor *total(mten_tensor *tensor) {
+    return mten_sum(tensor, MTEN_ALL_DIMS, false);
+}
+
+#endif
