@@ -9,6 +9,7 @@
 #include <meshten/custom.h>
 #include <meshten/elementwise.h>
 #include <meshten/growable.h>
+#include <meshten/hook.h>
 #include <meshten/layers.h>
 #include <meshten/lazy.h>
 #include <meshten/mesh.h>

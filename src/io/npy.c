@@ -1,6 +1,7 @@
 /* Loads and saves tensors as .npy files. */
 #include "io/npy_header.h"
 #include "io/shared_file.h"
+#include "tensor/entry.h"
 #include "tensor/handle.h"
 
 #include <stdlib.h>
@@ -42,7 +43,10 @@ static mten_status load(mten_mesh *mesh, const mten_placements *placements, cons
 
 mten_tensor *mten_npy_load(mten_mesh *mesh, mten_placements placements, const char *path) {
     mten_tensor *tensor = NULL;
-    if (!mesh || context_enter(mesh->context) != MTEN_OK) return NULL;
+    if (!mesh) return NULL;
+    struct attributes attributes = {.mesh = mesh->mesh, .placements = placements};
+    struct entry entry = {ENTRY_NPY_LOAD, .attributes = &attributes, .name = path};
+    if (context_enter_as(mesh->context, &entry) != MTEN_OK) return NULL;
     context_leave(mesh->context, "npy_load", load(mesh, &placements, path, &tensor));
     return tensor;
 }
@@ -104,11 +108,13 @@ static mten_status save_shares(mten_tensor *shares, const char *path) {
 mten_status mten_npy_save(mten_tensor *tensor, const char *path) {
     if (!tensor) return context_pass_failure(NULL, "npy_save");
     mten_context *context = tensor->context;
+    TRY(entry_begin(context,
+                    &(struct entry){ENTRY_NPY_SAVE, .name = path, .tensor_count = 1, .tensors = &tensor}));
     mten_scope scope = mten_scope_begin(context);
     mten_tensor *shares =
         mten_redistribute(tensor, mten_tensor_mesh(tensor), writing_placements(&tensor_spec(tensor)->layout));
     if (mten_tensor_dtype(shares) == MTEN_BF16) shares = mten_cast(shares, MTEN_F32);
     mten_status status = shares ? save_shares(shares, path) : mten_last_status(context);
     mten_scope_end(scope);
-    return status;
+    return entry_end(context, status);
 }

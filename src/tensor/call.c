@@ -171,7 +171,10 @@ mten_status call_op(mten_context *context, const struct call *call, int result_c
         if (tensor && !context) context = tensor->context;
     }
     if (!complete || !context) return context_pass_failure(context, call_name(call));
-    TRY(context_enter(context));
+    /* A custom op has made itself known, with its plain arguments. */
+    TRY(call->custom || !context->observers
+            ? context_enter_local(context)
+            : context_enter_as(context, &(struct entry){ENTRY_OP, call, .number = result_count}));
     mten_status status = find_room_and_execute(context, call, result_count, results);
     if (status == MTEN_OK) return context_leave(context, NULL, MTEN_OK);
     struct text text = {0};

@@ -1,4 +1,5 @@
 /* Entering and leaving a context, its errors, and what it tells about itself. */
+#include "tensor/entry.h"
 #include "tensor/handle.h"
 
 #include <meshten/cuda.h>
@@ -14,6 +15,7 @@ void context_poison(mten_context *context) {
 
 mten_status context_report(mten_context *context, const char *name, mten_status status) {
     if (status == MTEN_OK) return MTEN_OK;
+    context->failures++;
     error_prefix(&context->error, "%s", name);
     if (status_poisons(status) || context->engine.graph.broken) context_poison(context);
     error_prefix(&context->error, "rank %d", context->rank);
@@ -27,6 +29,11 @@ mten_status context_pass_failure(mten_context *context, const char *name) {
 }
 
 mten_status context_enter(mten_context *context) {
+    TRY(entry_refuse_controller(context, "this call", "make it on all ranks, before or after"));
+    return context_enter_local(context);
+}
+
+mten_status context_enter_local(mten_context *context) {
     if (context->poison.status)
         return FAIL(&context->error, MTEN_ERROR_POISONED,
                     "rank %d: the context is poisoned by an earlier failure: %s", context->rank,
@@ -66,7 +73,7 @@ mten_status options_copy(void *ours, size_t our_bytes, const void *given, struct
 
 mten_status mten_sync(mten_context *context) {
     if (!context) return MTEN_ERROR_ARGUMENT;
-    TRY(context_enter(context));
+    TRY(context_enter_as(context, &(struct entry){.kind = ENTRY_SYNC}));
     mten_status status = engine_flush(&context->engine, &context->error);
     if (status == MTEN_OK) status = memory_sync(context->memory, &context->error);
     if (status == MTEN_OK) status = comm_agree(context->comm, status, &context->error);

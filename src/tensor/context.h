@@ -14,6 +14,16 @@ struct mten_mesh {
     mten_mesh *next;
 };
 
+struct entry;
+
+/* The state of a single controller; see entry.h. */
+struct control {
+    bool active; /* on all ranks */
+    /* On rank 0 while it is active; the controller is then among the observers too. */
+    mten_status (*forward)(mten_context *context, const struct entry *entry);
+    int depth; /* of calls that were forwarded as one */
+};
+
 struct mten_context {
     struct settings settings;
     struct counters counters;
@@ -25,9 +35,11 @@ struct mten_context {
 
     struct error error;  /* the last failure */
     struct error poison; /* the failure that poisoned the context, or MTEN_OK */
+    int64_t failures;    /* how many were reported */
     bool busy;           /* inside a call, so that a callback cannot make another */
 
     struct observer *observers;
+    struct control control;
     struct tape *tape; /* NULL until a gradient is asked for */
     mten_mesh *meshes;
     mten_custom *customs;
@@ -46,8 +58,10 @@ struct mten_context {
  *     return context_leave(context, "name", work(..., &context->error));
  *
  * Entering refuses a poisoned context and makes its device current. Leaving undoes that and reports the
- * status. */
+ * status. Under a single controller context_enter refuses, since the other ranks know nothing of the call:
+ * one that involves no other rank uses context_enter_local, and one that is forwarded uses entry.h. */
 mten_status context_enter(mten_context *context);
+mten_status context_enter_local(mten_context *context);
 mten_status context_leave(mten_context *context, const char *name, mten_status status);
 
 /* Returns `status`. A failure, described in context->error, gets the call's name and the rank; one that
@@ -75,6 +89,10 @@ mten_status context_box(mten_context *context, const struct layout *layout, int 
 
 /* Writes the text to a user's file, and frees it. */
 mten_status context_write(mten_context *context, struct text *text, FILE *file);
+
+/* The request at that place among those in flight, and the custom op of that name; or NULL. */
+mten_request *requests_at(const mten_context *context, int64_t place);
+mten_custom *customs_find(const mten_context *context, const char *name);
 
 /* For the context's end. Requests are waited for, unless it is poisoned. */
 void requests_free(mten_context *context);

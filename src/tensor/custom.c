@@ -1,6 +1,7 @@
 /* custom_shard: declaring an op, and checking a call of it against the declaration. */
 #include "placement/notation.h"
 #include "tensor/call.h"
+#include "tensor/entry.h"
 #include "tensor/handle.h"
 
 #include <string.h>
@@ -14,13 +15,18 @@ struct mten_custom {
     char name[NAME_BYTES];
 };
 
+mten_custom *customs_find(const mten_context *context, const char *name) {
+    mten_custom *op = context->customs;
+    while (op && strcmp(op->name, name) != 0)
+        op = op->next;
+    return op;
+}
+
 static mten_status check_name(mten_context *context, const char *name) {
     struct error *error = &context->error;
     if (!name || !*name || strlen(name) >= NAME_BYTES)
         return FAIL_ARGUMENT(error, "the name must have 1 to %d bytes", NAME_BYTES - 1);
-    bool in_place, taken = op_find(name, &in_place) != NULL;
-    for (const mten_custom *other = context->customs; other; other = other->next)
-        taken |= strcmp(other->name, name) == 0;
+    bool in_place, taken = op_find(name, &in_place) || customs_find(context, name);
     return taken ? FAIL_ARGUMENT(error, "there is an op named \"%s\" already", name) : MTEN_OK;
 }
 
@@ -128,7 +134,8 @@ mten_custom *mten_custom_shard(const mten_custom_options *options) {
     if (!options || !options->mesh) return NULL;
     mten_custom *op = NULL;
     mten_context *context = options->mesh->context;
-    context_report(context, "custom_shard", declare(context, options, &op));
+    if (entry_refuse_controller(context, "custom_shard", "declare the op on all ranks first") == MTEN_OK)
+        context_report(context, "custom_shard", declare(context, options, &op));
     return op;
 }
 
@@ -232,6 +239,23 @@ static bool has_null_tensor(const mten_custom_options *options, int count, const
     return false;
 }
 
+/* Lists that cannot be read are refused on this rank before anything happens, so nobody is told of them. */
+static mten_status enter(const mten_custom *op, int count, const mten_argument *arguments, int output_count,
+                         mten_tensor *const *outputs) {
+    mten_context *context = op->options.mesh->context;
+    if (!context->observers || count != op->options.input_count || (count > 0 && !arguments) || !outputs ||
+        output_count != op->options.output_count)
+        return context_enter_local(context);
+    mten_tensor *tensors[MTEN_MAX_ARGUMENTS];
+    struct blob blobs[MTEN_MAX_ARGUMENTS];
+    for (int i = 0; i < count; i++) {
+        tensors[i] = arguments[i].tensor;
+        blobs[i] = (struct blob){arguments[i].plain, arguments[i].bytes};
+    }
+    return context_enter_as(context, &(struct entry){ENTRY_CUSTOM, NULL, NULL, op->name, output_count, count,
+                                                     count, tensors, blobs});
+}
+
 mten_status mten_custom_call(mten_custom *op, int argument_count, const mten_argument *arguments,
                              int output_count, mten_tensor **outputs) {
     for (int i = 0; outputs && i < output_count; i++)
@@ -249,7 +273,7 @@ mten_status mten_custom_call(mten_custom *op, int argument_count, const mten_arg
                    .user = options->user,
                    .strided_inputs = options->strided_inputs,
                    .argument_count = argument_count}};
-    TRY(context_enter(context));
+    TRY(enter(op, argument_count, arguments, output_count, outputs));
     mten_status status = context_leave(
         context, op->name, prepare(&invocation, argument_count, arguments, output_count, outputs));
     if (status == MTEN_OK) {

@@ -1,4 +1,5 @@
 /* Getting at a tensor's elements: copies to host memory, and views. */
+#include "tensor/entry.h"
 #include "tensor/handle.h"
 
 #include <inttypes.h>
@@ -35,15 +36,19 @@ static mten_status read_whole(mten_tensor *tensor, const char *name, void *data,
     return status;
 }
 
+static mten_status enter_to_read(enum entry_kind kind, mten_tensor *tensor) {
+    return context_enter_as(tensor->context, &(struct entry){kind, .tensor_count = 1, .tensors = &tensor});
+}
+
 mten_status mten_tensor_read(mten_tensor *tensor, void *data, int64_t bytes) {
     if (!tensor) return MTEN_ERROR_ARGUMENT;
-    TRY(context_enter(tensor->context));
+    TRY(enter_to_read(ENTRY_READ, tensor));
     return context_leave(tensor->context, "read", read_whole(tensor, "read", data, bytes));
 }
 
 mten_status mten_tensor_read_local(mten_tensor *tensor, void *data, int64_t bytes) {
     if (!tensor) return MTEN_ERROR_ARGUMENT;
-    TRY(context_enter(tensor->context));
+    TRY(context_enter_local(tensor->context));
     return context_leave(tensor->context, "read_local",
                          copy_out(tensor->context, tensor->value, data, bytes));
 }
@@ -63,7 +68,7 @@ static mten_status read_item(mten_tensor *tensor, mten_scalar *value) {
 
 mten_status mten_tensor_item(mten_tensor *tensor, mten_scalar *value) {
     if (!tensor) return MTEN_ERROR_ARGUMENT;
-    TRY(context_enter(tensor->context));
+    TRY(enter_to_read(ENTRY_ITEM, tensor));
     return context_leave(tensor->context, "item", read_item(tensor, value));
 }
 
@@ -104,7 +109,7 @@ static mten_status acquire(mten_tensor *tensor, mten_access access, mten_view *v
 
 mten_status mten_view_acquire(mten_tensor *tensor, mten_access access, mten_view *view) {
     if (!tensor) return MTEN_ERROR_ARGUMENT;
-    TRY(context_enter(tensor->context));
+    TRY(context_enter_local(tensor->context));
     return context_leave(tensor->context, "view_acquire", acquire(tensor, access, view));
 }
 
@@ -119,7 +124,7 @@ void handle_drop_view(mten_tensor *tensor) {
 mten_status mten_view_release(mten_tensor *tensor) {
     if (!tensor) return MTEN_ERROR_ARGUMENT;
     mten_context *context = tensor->context;
-    TRY(context_enter(context));
+    TRY(context_enter_local(context));
     mten_status status =
         tensor->view == VIEW_NONE ? FAIL_ARGUMENT(&context->error, "the tensor has no view") : MTEN_OK;
     handle_drop_view(tensor);

@@ -80,9 +80,19 @@ static mten_status hand_out(mten_context *context, struct value *value, mten_ten
     return observers_imported(context, tensor);
 }
 
+/* Replaces the value by the same in another layout, or by NULL on failure. */
+static mten_status move_value(mten_context *context, const struct spec *spec, struct value **value) {
+    struct value *moved = NULL;
+    mten_status status =
+        value_redistribute(context, "load", *value, spec->layout.mesh, &spec->placements, &moved);
+    value_release(*value);
+    *value = status == MTEN_OK ? moved : NULL;
+    return status;
+}
+
 mten_status tensor_from_source(mten_context *context, struct spec *spec, const struct box_source *source,
                                mten_status status, mten_tensor **tensor) {
-    struct value *value, *whole = NULL;
+    struct value *value = NULL;
     if (source->gives_terms || !layout_axes(&spec->layout, MTEN_PARTIAL)) {
         TRY(read_value(context, spec, source, status, &value));
         return hand_out(context, value, tensor);
@@ -91,11 +101,9 @@ mten_status tensor_from_source(mten_context *context, struct spec *spec, const s
     struct layout reduced = layout_reduced(&spec->layout);
     struct spec *replicated;
     TRY(spec_intern(&context->engine.specs, spec->dtype, &reduced, &replicated, &context->error));
-    status = read_value(context, replicated, source, status, &whole);
+    status = read_value(context, replicated, source, status, &value);
     spec_release(replicated);
-    if (status == MTEN_OK)
-        status = value_redistribute(context, "load", whole, reduced.mesh, &spec->placements, &value);
-    value_release(whole);
+    if (status == MTEN_OK) status = move_value(context, spec, &value);
     return status == MTEN_OK ? hand_out(context, value, tensor) : status;
 }
 
@@ -141,6 +149,31 @@ static mten_status copy_memory(struct user_memory *memory, mten_tensor **tensor)
     struct box_source source = {read_memory, memory, memory->local_shape != NULL};
     return tensor_from_source(memory->context, memory->spec, &source,
                               check_memory(memory, &memory->context->error), tensor);
+}
+
+/* Under a single controller only rank 0 has the whole value, and each rank is sent its own box. The way
+ * through the reduced layout gives a Partial the same terms as tensor_from_source does. */
+static mten_status scatter_memory(struct user_memory *memory, mten_tensor **tensor) {
+    mten_context *context = memory->context;
+    const struct spec *spec = memory->spec;
+    struct layout reduced = layout_reduced(&spec->layout);
+    struct user_memory root = {context, .data = memory->data};
+    struct spec *replicated = NULL;
+    struct value *value = NULL;
+    mten_mesh *alone = mten_mesh_create(
+        context, MTEN_SHAPE(1), &(mten_mesh_options){sizeof(mten_mesh_options), .device = MTEN_DEVICE_CPU});
+    if (!alone) return context->error.status;
+    TRY(spec_from_user(alone, spec->dtype, &reduced.shape, &MTEN_PLACE(mten_replicate()), &root.spec));
+    mten_status status =
+        spec_intern(&context->engine.specs, spec->dtype, &reduced, &replicated, &context->error);
+    if (status == MTEN_OK)
+        status = read_value(context, root.spec, &(struct box_source){read_memory, &root, false},
+                            check_memory(&root, &context->error), &value);
+    if (status == MTEN_OK) status = move_value(context, replicated, &value);
+    if (status == MTEN_OK && replicated != spec) status = move_value(context, spec, &value);
+    spec_release(replicated);
+    spec_release(root.spec);
+    return status == MTEN_OK ? hand_out(context, value, tensor) : status;
 }
 
 /* How many elements the strides span. Elements must not overlap, or writing them in place would have no
@@ -192,10 +225,18 @@ static mten_status wrap_memory(struct user_memory *memory, mten_tensor **tensor)
 static mten_tensor *import(const char *name, mten_status (*make)(struct user_memory *, mten_tensor **),
                            mten_mesh *mesh, mten_dtype dtype, const mten_shape *shape,
                            const mten_placements *placements, struct user_memory memory) {
-    if (!mesh || context_enter(mesh->context) != MTEN_OK) return NULL;
+    if (!mesh) return NULL;
+    struct attributes given = {
+        .mesh = mesh->mesh, .dtype = dtype, .shape = *shape, .placements = *placements};
+    mten_status status =
+        memory.local_shape
+            ? entry_refuse_controller(mesh->context, name,
+                                      "it has no memory on the other ranks, so use mten_from_whole")
+            : context_enter_as(mesh->context, &(struct entry){ENTRY_FROM_WHOLE, .attributes = &given});
+    if (status != MTEN_OK || (memory.local_shape && context_enter(mesh->context) != MTEN_OK)) return NULL;
     mten_tensor *tensor = NULL;
     memory.context = mesh->context;
-    mten_status status = spec_from_user(mesh, dtype, shape, placements, &memory.spec);
+    status = spec_from_user(mesh, dtype, shape, placements, &memory.spec);
     if (status == MTEN_OK) status = make(&memory, &tensor);
     spec_release(memory.spec);
     context_leave(mesh->context, name, status);
@@ -204,7 +245,8 @@ static mten_tensor *import(const char *name, mten_status (*make)(struct user_mem
 
 mten_tensor *mten_from_whole(mten_mesh *mesh, mten_dtype dtype, mten_shape shape, mten_placements placements,
                              const void *data) {
-    return import("from_whole", copy_memory, mesh, dtype, &shape, &placements,
+    bool scattered = mesh && mesh->context->control.active;
+    return import("from_whole", scattered ? scatter_memory : copy_memory, mesh, dtype, &shape, &placements,
                   (struct user_memory){.data = (void *)data});
 }
 

@@ -1,9 +1,10 @@
 /* The public calls of lazy mode. */
+#include "tensor/entry.h"
 #include "tensor/handle.h"
 
 mten_status mten_context_set_lazy(mten_context *context, bool lazy) {
     if (!context) return MTEN_ERROR_ARGUMENT;
-    TRY(context_enter(context));
+    TRY(context_enter_as(context, &(struct entry){ENTRY_SET_LAZY, .number = lazy}));
     context->engine.graph.lazy = lazy;
     return context_leave(context, "set_lazy",
                          lazy ? MTEN_OK : engine_flush(&context->engine, &context->error));
@@ -34,7 +35,8 @@ mten_status mten_evaluate(int count, mten_tensor *const *tensors) {
         if (tensors[i] && !context) context = tensors[i]->context;
     }
     if (!complete || !context) return context_pass_failure(context, "evaluate");
-    TRY(context_enter(context));
+    TRY(context_enter_as(context,
+                         &(struct entry){ENTRY_EVALUATE, .tensor_count = count, .tensors = tensors}));
     struct arena scratch = {0};
     mten_status status = evaluate(context, count, tensors, &scratch);
     arena_free(&scratch);

@@ -13,6 +13,20 @@ void observers_remove(mten_context *context, struct observer *observer) {
     if (*link) *link = observer->next;
 }
 
+struct observer *observers_find(const mten_context *context, void (*destroy)(struct observer *)) {
+    struct observer *observer = context->observers;
+    while (observer && observer->destroy != destroy)
+        observer = observer->next;
+    return observer;
+}
+
+void observers_close(mten_context *context) {
+    for (struct observer *observer = context->observers, *next; observer; observer = next) {
+        next = observer->next;
+        if (observer->closing) observer->closing(observer);
+    }
+}
+
 void observers_free(mten_context *context) {
     while (context->observers) {
         struct observer *observer = context->observers;
@@ -41,7 +55,8 @@ static void withdraw(int count, mten_tensor **tensors) {
 
 mten_status observers_after(mten_context *context, const struct call *call, mten_status status, int count,
                             mten_tensor **results) {
-    mten_tensor *const *shown = call->in_place ? &call->arguments[0].tensor : results;
+    mten_tensor *none = NULL; /* a list of no results is not a failure */
+    mten_tensor *const *shown = call->in_place ? &call->arguments[0].tensor : results ? results : &none;
     int shown_count = call->in_place ? 1 : count;
     for (struct observer *observer = context->observers; observer; observer = observer->next) {
         if (!observer->after) continue;

@@ -4,13 +4,14 @@
 #ifndef TENSOR_OBSERVER_H
 #define TENSOR_OBSERVER_H
 
-#include "tensor/call.h"
-#include "tensor/context.h"
+#include "tensor/entry.h"
 
 /* Any callback may be NULL. */
 struct observer {
     struct observer *next;
 
+    /* A collective public call has been entered, and is not checked yet. A failure refuses it. */
+    mten_status (*entered)(struct observer *observer, const struct entry *entry);
     /* The call has passed its checks and is about to run. A failure refuses it. */
     mten_status (*before)(struct observer *observer, const struct call *call);
     /* Follows each `before` that succeeded. `results` is NULL if the call failed; that of an in-place call is
@@ -21,12 +22,18 @@ struct observer {
     mten_status (*imported)(struct observer *observer, mten_tensor *tensor);
     /* A handle is about to be freed. When that happens is each rank's own affair. */
     void (*released)(struct observer *observer, mten_tensor *tensor);
+    /* At the context's end, while it still works or is poisoned. Public calls are allowed here. */
+    void (*closing)(struct observer *observer);
     /* At the context's end, behind the last release. */
     void (*destroy)(struct observer *observer);
 };
 
 void observers_add(mten_context *context, struct observer *observer);
 void observers_remove(mten_context *context, struct observer *observer);
+/* An observer is known by its `destroy`. NULL if there is none. */
+struct observer *observers_find(const mten_context *context, void (*destroy)(struct observer *));
+/* Newest first. An observer may remove itself meanwhile. */
+void observers_close(mten_context *context);
 void observers_free(mten_context *context);
 
 /* If an observer fails in `after` or `imported`, the new tensors are released and set to NULL. `status` is

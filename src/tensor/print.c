@@ -1,6 +1,7 @@
 /* Prints a tensor in nested brackets. Of a large one, only the corners are fetched. */
 #include "base/util.h"
 #include "comm/comm.h"
+#include "tensor/entry.h"
 #include "tensor/handle.h"
 
 #include <errno.h>
@@ -144,9 +145,10 @@ static mten_status fetch_and_write(struct excerpt *excerpt, mten_tensor *tensor,
 
 mten_status mten_tensor_print(mten_tensor *tensor, FILE *file) {
     if (!tensor) return context_pass_failure(NULL, "print");
+    TRY(entry_begin(tensor->context, &(struct entry){ENTRY_PRINT, .tensor_count = 1, .tensors = &tensor}));
     struct excerpt excerpt = excerpt_of(tensor_spec(tensor));
     mten_status status = fetch_and_write(&excerpt, tensor, file);
     free(excerpt.shown);
     free(excerpt.corner);
-    return status;
+    return entry_end(tensor->context, status);
 }

@@ -82,29 +82,32 @@ static mten_status enlist(mten_context *context, struct recipe *recipe, struct v
     return MTEN_OK;
 }
 
-static mten_status begin(mten_tensor *tensor, const struct attributes *attributes, mten_request **made) {
+static mten_status begin(const struct call *call, mten_request **made) {
+    mten_tensor *tensor = call->arguments[0].tensor;
     mten_context *context = tensor->context;
     struct op_call op_call = {&op_redistribute, false, 1, &(struct operand){.spec = tensor_spec(tensor)},
-                              attributes};
-    struct call call = {&op_redistribute, false, 1, &(struct argument){.tensor = tensor}, attributes, NULL};
+                              call->attributes};
     struct recipe *recipe;
     TRY(engine_evaluate(&context->engine, 1, &tensor->value, &context->error));
     TRY(engine_prepare(&context->engine, &op_call, &recipe, &context->error));
-    TRY(observers_before(context, &call));
+    TRY(observers_before(context, call));
     mten_request *request = NULL;
     mten_status status = enlist(context, recipe, tensor->value, &request);
     mten_tensor *result = request ? mten_tensor_retain(request->result) : NULL;
-    TRY(observers_after(context, &call, status, 1, &result));
+    TRY(observers_after(context, call, status, 1, &result));
     mten_tensor_release(result);
     *made = request;
     return MTEN_OK;
 }
 
 mten_request *mten_redistribute_begin(mten_tensor *tensor, mten_mesh *mesh, mten_placements placements) {
-    if (!accepts(tensor, mesh) || context_enter(tensor->context) != MTEN_OK) return NULL;
+    if (!accepts(tensor, mesh)) return NULL;
     mten_request *request = NULL;
     struct attributes attributes = {.mesh = mesh->mesh, .placements = placements};
-    context_leave(tensor->context, "redistribute_begin", begin(tensor, &attributes, &request));
+    struct call call = {&op_redistribute, false, 1, &(struct argument){.tensor = tensor}, &attributes, NULL};
+    if (context_enter_as(tensor->context, &(struct entry){ENTRY_REDISTRIBUTE_BEGIN, &call, .number = 1}) ==
+        MTEN_OK)
+        context_leave(tensor->context, "redistribute_begin", begin(&call, &request));
     return request;
 }
 
@@ -130,7 +133,10 @@ mten_tensor *mten_redistribute_wait(mten_request *request) {
     if (!request) return NULL;
     mten_context *context = request->context;
     mten_tensor *tensor = NULL;
-    if (context_enter(context) == MTEN_OK)
+    struct entry entry = {.kind = ENTRY_REDISTRIBUTE_WAIT};
+    for (const mten_request *older = context->requests; older != request; older = older->next)
+        entry.number++;
+    if (context_enter_as(context, &entry) == MTEN_OK)
         context_leave(context, "redistribute_wait", finish(request, &tensor));
     else if (context->poison.status)
         transit_abandon(&request->transit);
@@ -138,6 +144,13 @@ mten_tensor *mten_redistribute_wait(mten_request *request) {
         return NULL; /* called from a callback; the request is still in flight */
     forget(context, request);
     return tensor;
+}
+
+mten_request *requests_at(const mten_context *context, int64_t place) {
+    mten_request *request = context->requests;
+    for (; request && place > 0; place--)
+        request = request->next;
+    return request;
 }
 
 void requests_free(mten_context *context) {

@@ -177,6 +177,7 @@ void mten_context_destroy(mten_context *context) {
     if (!context || context->busy) return;
     struct device *cpu = context->engine.cpu.device, *cuda = context->engine.cuda.device;
     bool entered = cuda && cuda->ops->enter(cuda, &context->error) == MTEN_OK;
+    observers_close(context);
     requests_free(context);
     if (context->memory && !context->poison.status)
         context_report(context, "destroy", memory_sync(context->memory, &context->error));
