@@ -15,6 +15,7 @@
 #include <meshten/mesh.h>
 #include <meshten/npy.h>
 #include <meshten/ops.h>
+#include <meshten/optimizer.h>
 #include <meshten/redistribute.h>
 #include <meshten/tensor.h>
 

@@ -1,0 +1,288 @@
+/* What all optimizers share: their parameters, the frame of a step, and the state by name. */
+#include "train/optimizer.h"
+
+#include "base/array.h"
+#include "train/tape.h"
+
+#include <math.h>
+#include <string.h>
+
+/* At the context's end the handles are gone already. */
+static void free_optimizer(struct observer *observer) {
+    mten_optimizer *optimizer = (mten_optimizer *)observer;
+    arena_free(&optimizer->names);
+    free(optimizer->parameters);
+    free(optimizer);
+}
+
+mten_status optimizer_create(mten_context *context, const struct update_rule *rule,
+                             mten_optimizer **optimizer) {
+    *optimizer = malloc(sizeof **optimizer);
+    if (!*optimizer) return FAIL_MEMORY(&context->error);
+    **optimizer = (mten_optimizer){.observer.destroy = free_optimizer, .context = context, .rule = rule};
+    observers_add(context, &(*optimizer)->observer);
+    return MTEN_OK;
+}
+
+static void release_parameter(const struct parameter *parameter) {
+    mten_tensor_release(parameter->tensor);
+    mten_tensor_release(parameter->clip);
+    for (int i = 0; i < OPTIMIZER_MOST_BUFFERS; i++)
+        mten_tensor_release(parameter->buffers[i]);
+}
+
+void mten_optimizer_destroy(mten_optimizer *optimizer) {
+    if (!optimizer || optimizer->context->busy) return;
+    for (int i = 0; i < optimizer->count; i++)
+        release_parameter(&optimizer->parameters[i]);
+    observers_remove(optimizer->context, &optimizer->observer);
+    free_optimizer(&optimizer->observer);
+}
+
+mten_status optimizer_check_range(mten_context *context, const char *what, double value, double limit) {
+    if (value >= 0 && value < limit) return MTEN_OK;
+    if (isinf(limit))
+        return FAIL_ARGUMENT(&context->error, "%s must be finite and not negative, but is %g", what, value);
+    return FAIL_ARGUMENT(&context->error, "%s must be from 0 to below %g, but is %g", what, limit, value);
+}
+
+mten_status quiet_work_begin(mten_context *context, struct quiet_work *work) {
+    *work = (struct quiet_work){.lazy = mten_context_is_lazy(context),
+                                .grad = mten_context_grad_enabled(context)};
+    TRY(mten_context_set_grad(context, false));
+    TRY(mten_context_set_lazy(context, true)); /* fails only in a poisoned context */
+    work->scope = mten_scope_begin(context);
+    return MTEN_OK;
+}
+
+/* The scope ends first, so that no intermediate value has a handle when the graph runs. */
+mten_status quiet_work_end(const struct quiet_work *work, mten_status status) {
+    mten_context *context = work->scope.context;
+    mten_scope_end(work->scope);
+    if (context->poison.status) return status;
+    mten_status restored = mten_context_set_grad(context, work->grad);
+    mten_status ran = mten_context_set_lazy(context, work->lazy);
+    return status != MTEN_OK ? status : restored != MTEN_OK ? restored : ran;
+}
+
+mten_dtype parameter_state_dtype(const struct parameter *parameter) {
+    return dtype_compute(mten_tensor_dtype(parameter->tensor));
+}
+
+bool parameter_has_grad(const struct parameter *parameter) {
+    return parameter->tensor->tape.record->results->value != NULL;
+}
+
+void optimizer_drop_clip(mten_optimizer *optimizer) {
+    for (int i = 0; i < optimizer->count; i++) {
+        mten_tensor_release(optimizer->parameters[i].clip);
+        optimizer->parameters[i].clip = NULL;
+    }
+}
+
+static mten_status check_newcomer(const mten_optimizer *optimizer, const char *name,
+                                  const mten_tensor *tensor) {
+    struct error *error = &optimizer->context->error;
+    if (!name) return FAIL_ARGUMENT(error, "the name is NULL");
+    if (tensor->context != optimizer->context)
+        return FAIL_ARGUMENT(error, "'%s' belongs to another context", name);
+    if (layout_axes(&tensor_spec(tensor)->layout, MTEN_PARTIAL))
+        return FAIL_ARGUMENT(error, "'%s' is Partial; redistribute it first", name);
+    if (tensor->growable) return FAIL_ARGUMENT(error, "'%s' is growable", name);
+    for (int i = 0; i < optimizer->count; i++) {
+        const struct parameter *other = &optimizer->parameters[i];
+        if (strcmp(other->name, name) == 0) return FAIL_ARGUMENT(error, "the name '%s' is taken", name);
+        if (other->tensor == tensor)
+            return FAIL_ARGUMENT(error, "'%s' has been added already, as '%s'", name, other->name);
+    }
+    return MTEN_OK;
+}
+
+static mten_status copy_names(mten_optimizer *optimizer, const char *name, struct parameter *parameter) {
+    parameter->name = arena_copy(&optimizer->names, name, strlen(name) + 1, 1);
+    if (!parameter->name) return FAIL_MEMORY(&optimizer->context->error);
+    for (int i = 0; i < optimizer->rule->state_count; i++) {
+        size_t bytes = strlen(name) + strlen(optimizer->rule->state_names[i]) + sizeof ".";
+        char *text = arena_take(&optimizer->names, bytes, 1);
+        if (!text) return FAIL_MEMORY(&optimizer->context->error);
+        snprintf(text, bytes, "%s.%s", name, optimizer->rule->state_names[i]);
+        parameter->state_names[i] = text;
+    }
+    return MTEN_OK;
+}
+
+/* Fills in all but the tensors, and makes room for it in the list. */
+static mten_status describe(mten_optimizer *optimizer, const char *name, const mten_parameter_options *given,
+                            struct parameter *parameter) {
+    mten_context *context = optimizer->context;
+    mten_parameter_options options;
+    TRY(options_copy(&options, sizeof options, given, &context->error));
+    TRY(optimizer_check_range(context, "the weight decay", options.weight_decay, INFINITY));
+    TRY(optimizer_check_range(context, "the learning rate's scale", options.learning_rate_scale, INFINITY));
+    parameter->weight_decay = options.weight_decay;
+    parameter->learning_rate_scale = options.learning_rate_scale == 0 ? 1 : options.learning_rate_scale;
+    struct parameter *room =
+        array_with_room(optimizer->parameters, optimizer->count, &optimizer->capacity, sizeof *room);
+    if (!room) return FAIL_MEMORY(&context->error);
+    optimizer->parameters = room;
+    return copy_names(optimizer, name, parameter);
+}
+
+static mten_status make_buffers(const mten_optimizer *optimizer, struct parameter *parameter) {
+    const mten_tensor *like = parameter->tensor;
+    mten_scope scope = mten_scope_begin(optimizer->context);
+    bool made = true;
+    for (int i = 0; made && i < optimizer->rule->buffer_count; i++) {
+        parameter->buffers[i] =
+            mten_tensor_retain(mten_full(mten_tensor_mesh(like), parameter_state_dtype(parameter),
+                                         mten_tensor_shape(like), mten_tensor_placements(like), mten_int(0)));
+        made = parameter->buffers[i] != NULL;
+    }
+    mten_scope_end(scope);
+    return made ? MTEN_OK : mten_last_status(optimizer->context);
+}
+
+mten_status mten_optimizer_add(mten_optimizer *optimizer, const char *name, mten_tensor *parameter,
+                               const mten_parameter_options *options) {
+    if (!optimizer || !parameter)
+        return context_pass_failure(optimizer ? optimizer->context : NULL, "optimizer_add");
+    struct parameter added = {0};
+    mten_status status = check_newcomer(optimizer, name, parameter);
+    if (status == MTEN_OK) status = describe(optimizer, name, options, &added);
+    TRY(context_report(optimizer->context, "optimizer_add", status));
+    TRY(mten_require_grad(parameter));
+    added.tensor = mten_tensor_retain(parameter);
+    status = make_buffers(optimizer, &added);
+    if (status == MTEN_OK)
+        optimizer->parameters[optimizer->count++] = added;
+    else
+        release_parameter(&added);
+    return status;
+}
+
+static mten_status update(const mten_optimizer *optimizer, struct parameter *parameter,
+                          double learning_rate) {
+    mten_scope scope = mten_scope_begin(optimizer->context);
+    mten_tensor *grad = mten_cast(mten_grad(parameter->tensor), parameter_state_dtype(parameter));
+    if (parameter->clip) grad = mten_mul(grad, parameter->clip);
+    parameter->steps++;
+    mten_tensor *change =
+        optimizer->rule->change(optimizer, parameter, grad, learning_rate * parameter->learning_rate_scale);
+    mten_status status = mten_sub_(parameter->tensor, change);
+    mten_scope_end(scope);
+    return status;
+}
+
+mten_status mten_optimizer_step(mten_optimizer *optimizer, double learning_rate) {
+    if (!optimizer) return MTEN_ERROR_ARGUMENT;
+    mten_context *context = optimizer->context;
+    TRY(context_report(context, "optimizer_step",
+                       optimizer_check_range(context, "the learning rate", learning_rate, INFINITY)));
+    struct quiet_work work;
+    TRY(quiet_work_begin(context, &work));
+    mten_status status = MTEN_OK;
+    for (int i = 0; i < optimizer->count && status == MTEN_OK; i++)
+        if (parameter_has_grad(&optimizer->parameters[i]))
+            status = update(optimizer, &optimizer->parameters[i], learning_rate);
+    optimizer_drop_clip(optimizer);
+    return quiet_work_end(&work, status);
+}
+
+mten_status mten_optimizer_zero_grad(mten_optimizer *optimizer) {
+    if (!optimizer) return MTEN_ERROR_ARGUMENT;
+    for (int i = 0; i < optimizer->count; i++)
+        TRY(mten_zero_grad(optimizer->parameters[i].tensor));
+    optimizer_drop_clip(optimizer);
+    return MTEN_OK;
+}
+
+int mten_optimizer_state_count(const mten_optimizer *optimizer) {
+    return optimizer ? optimizer->count * optimizer->rule->state_count : 0;
+}
+
+const char *mten_optimizer_state_name(const mten_optimizer *optimizer, int index) {
+    if (index < 0 || index >= mten_optimizer_state_count(optimizer)) return NULL;
+    int each = optimizer->rule->state_count;
+    return optimizer->parameters[index / each].state_names[index % each];
+}
+
+/* One entry of the state. */
+struct entry {
+    struct parameter *parameter;
+    mten_tensor **buffer; /* NULL for the count of steps */
+};
+
+static mten_status find_entry(mten_optimizer *optimizer, const char *name, struct entry *entry) {
+    if (!name) return FAIL_ARGUMENT(&optimizer->context->error, "the name is NULL");
+    for (int i = 0; i < optimizer->count; i++) {
+        struct parameter *parameter = &optimizer->parameters[i];
+        for (int j = 0; j < optimizer->rule->state_count; j++) {
+            if (strcmp(name, parameter->state_names[j]) != 0) continue;
+            *entry =
+                (struct entry){parameter, j < optimizer->rule->buffer_count ? &parameter->buffers[j] : NULL};
+            return MTEN_OK;
+        }
+    }
+    return FAIL_ARGUMENT(&optimizer->context->error, "there is no state named '%s'", name);
+}
+
+mten_tensor *mten_optimizer_state(mten_optimizer *optimizer, const char *name) {
+    if (!optimizer) return NULL;
+    struct entry entry;
+    mten_status status = find_entry(optimizer, name, &entry);
+    context_report(optimizer->context, "optimizer_state", status);
+    if (status != MTEN_OK) return NULL;
+    if (entry.buffer) return mten_detach(*entry.buffer);
+    mten_mesh *mesh = mten_tensor_mesh(entry.parameter->tensor);
+    return mten_full(mesh, MTEN_I64, MTEN_SHAPE_0D, replicated_on(mesh), mten_int(entry.parameter->steps));
+}
+
+static mten_status check_value(const mten_optimizer *optimizer, const char *name, const struct entry *entry,
+                               const mten_tensor *value) {
+    struct error *error = &optimizer->context->error;
+    mten_shape wanted = entry->buffer ? mten_tensor_shape(*entry->buffer) : MTEN_SHAPE_0D;
+    mten_shape given = mten_tensor_shape(value);
+    if (value->context != optimizer->context)
+        return FAIL_ARGUMENT(error, "the value belongs to another context");
+    if (!shape_equal(&wanted, &given))
+        return FAIL_ARGUMENT(error, "'%s' has shape %s, not %s", name, shape_text(&wanted).text,
+                             shape_text(&given).text);
+    if (dtype_kind(mten_tensor_dtype(value)) != (entry->buffer ? MTEN_SCALAR_FLOAT : MTEN_SCALAR_INT))
+        return FAIL_ARGUMENT(error, "'%s' takes %s, not %s", name, entry->buffer ? "floats" : "an integer",
+                             mten_dtype_name(mten_tensor_dtype(value)));
+    return MTEN_OK;
+}
+
+static mten_status set_steps(mten_context *context, struct parameter *parameter, mten_tensor *value) {
+    mten_scalar steps;
+    TRY(mten_tensor_item(value, &steps));
+    if (steps.i < 0 || steps.i == INT64_MAX)
+        return context_report(context, "optimizer_set_state",
+                              FAIL(&context->error, MTEN_ERROR_DATA, "'%s' cannot have had %lld steps",
+                                   parameter->name, (long long)steps.i));
+    parameter->steps = steps.i;
+    return MTEN_OK;
+}
+
+static mten_status set_buffer(mten_context *context, mten_tensor **buffer, mten_tensor *value) {
+    struct quiet_work work;
+    TRY(quiet_work_begin(context, &work));
+    mten_tensor *moved = mten_redistribute(value, mten_tensor_mesh(*buffer), mten_tensor_placements(*buffer));
+    mten_tensor *fresh = mten_tensor_retain(mten_cast(moved, mten_tensor_dtype(*buffer)));
+    if (fresh) {
+        mten_tensor_release(*buffer);
+        *buffer = fresh;
+    }
+    return quiet_work_end(&work, fresh ? MTEN_OK : mten_last_status(context));
+}
+
+mten_status mten_optimizer_set_state(mten_optimizer *optimizer, const char *name, mten_tensor *value) {
+    if (!optimizer || !value)
+        return context_pass_failure(optimizer ? optimizer->context : NULL, "optimizer_set_state");
+    struct entry entry;
+    mten_status status = find_entry(optimizer, name, &entry);
+    if (status == MTEN_OK) status = check_value(optimizer, name, &entry, value);
+    if (status != MTEN_OK) return context_report(optimizer->context, "optimizer_set_state", status);
+    return entry.buffer ? set_buffer(optimizer->context, entry.buffer, value)
+                        : set_steps(optimizer->context, entry.parameter, value);
+}

@@ -1,0 +1,73 @@
+/* The inside of an optimizer. Private to this folder.
+ *
+ * It does all its work by public ops, so observers see nothing special, and the lazy graph fuses them. */
+#ifndef TRAIN_OPTIMIZER_H
+#define TRAIN_OPTIMIZER_H
+
+#include "tensor/handle.h"
+#include "tensor/observer.h"
+
+enum { OPTIMIZER_MOST_BUFFERS = 2 };
+
+/* Its tensors are retained. */
+struct parameter {
+    const char *name;
+    mten_tensor *tensor;
+    double weight_decay, learning_rate_scale;
+    int64_t steps;
+    mten_tensor *buffers[OPTIMIZER_MOST_BUFFERS];
+    const char *state_names[OPTIMIZER_MOST_BUFFERS + 1]; /* of the buffers, and then of the steps */
+    mten_tensor *clip;                                   /* the factor of its gradient, or NULL */
+};
+
+struct update_rule {
+    int buffer_count;
+    int state_count; /* one more if the update depends on the count of steps */
+    const char *state_names[OPTIMIZER_MOST_BUFFERS + 1];
+    /* Advances the buffers, and gives what to subtract from the parameter. `grad` has the state's dtype. */
+    mten_tensor *(*change)(const mten_optimizer *optimizer, const struct parameter *parameter,
+                           mten_tensor *grad, double learning_rate);
+};
+
+struct mten_optimizer {
+    struct observer observer; /* only to hear of the context's end */
+    mten_context *context;
+    const struct update_rule *rule;
+    union {
+        mten_sgd_options sgd;
+        mten_adamw_options adamw;
+    };
+    int count, capacity;
+    struct parameter *parameters;
+    struct arena names;
+};
+
+/* With no settings yet. A failure is described in the context. */
+mten_status optimizer_create(mten_context *context, const struct update_rule *rule,
+                             mten_optimizer **optimizer);
+
+/* That a setting lies from 0 to below `limit`. */
+mten_status optimizer_check_range(mten_context *context, const char *what, double value, double limit);
+
+/* The work of a call lies between these two: in a scope, with gradients off and lazy mode on. The end
+ * restores both, which in eager mode runs the work, and gives the first failure. */
+struct quiet_work {
+    mten_scope scope;
+    bool lazy, grad;
+};
+
+mten_status quiet_work_begin(mten_context *context, struct quiet_work *work);
+mten_status quiet_work_end(const struct quiet_work *work, mten_status status);
+
+mten_dtype parameter_state_dtype(const struct parameter *parameter);
+
+/* Alike on all ranks. */
+bool parameter_has_grad(const struct parameter *parameter);
+
+void optimizer_drop_clip(mten_optimizer *optimizer);
+
+static inline mten_placements replicated_on(const mten_mesh *mesh) {
+    return (mten_placements){.count = mten_mesh_shape(mesh).ndim};
+}
+
+#endif
