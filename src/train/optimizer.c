@@ -207,19 +207,19 @@ const char *mten_optimizer_state_name(const mten_optimizer *optimizer, int index
 }
 
 /* One entry of the state. */
-struct entry {
+struct state_entry {
     struct parameter *parameter;
     mten_tensor **buffer; /* NULL for the count of steps */
 };
 
-static mten_status find_entry(mten_optimizer *optimizer, const char *name, struct entry *entry) {
+static mten_status find_entry(mten_optimizer *optimizer, const char *name, struct state_entry *entry) {
     if (!name) return FAIL_ARGUMENT(&optimizer->context->error, "the name is NULL");
     for (int i = 0; i < optimizer->count; i++) {
         struct parameter *parameter = &optimizer->parameters[i];
         for (int j = 0; j < optimizer->rule->state_count; j++) {
             if (strcmp(name, parameter->state_names[j]) != 0) continue;
-            *entry =
-                (struct entry){parameter, j < optimizer->rule->buffer_count ? &parameter->buffers[j] : NULL};
+            *entry = (struct state_entry){parameter,
+                                          j < optimizer->rule->buffer_count ? &parameter->buffers[j] : NULL};
             return MTEN_OK;
         }
     }
@@ -228,7 +228,7 @@ static mten_status find_entry(mten_optimizer *optimizer, const char *name, struc
 
 mten_tensor *mten_optimizer_state(mten_optimizer *optimizer, const char *name) {
     if (!optimizer) return NULL;
-    struct entry entry;
+    struct state_entry entry;
     mten_status status = find_entry(optimizer, name, &entry);
     context_report(optimizer->context, "optimizer_state", status);
     if (status != MTEN_OK) return NULL;
@@ -237,8 +237,8 @@ mten_tensor *mten_optimizer_state(mten_optimizer *optimizer, const char *name) {
     return mten_full(mesh, MTEN_I64, MTEN_SHAPE_0D, replicated_on(mesh), mten_int(entry.parameter->steps));
 }
 
-static mten_status check_value(const mten_optimizer *optimizer, const char *name, const struct entry *entry,
-                               const mten_tensor *value) {
+static mten_status check_value(const mten_optimizer *optimizer, const char *name,
+                               const struct state_entry *entry, const mten_tensor *value) {
     struct error *error = &optimizer->context->error;
     mten_shape wanted = entry->buffer ? mten_tensor_shape(*entry->buffer) : MTEN_SHAPE_0D;
     mten_shape given = mten_tensor_shape(value);
@@ -279,7 +279,7 @@ static mten_status set_buffer(mten_context *context, mten_tensor **buffer, mten_
 mten_status mten_optimizer_set_state(mten_optimizer *optimizer, const char *name, mten_tensor *value) {
     if (!optimizer || !value)
         return context_pass_failure(optimizer ? optimizer->context : NULL, "optimizer_set_state");
-    struct entry entry;
+    struct state_entry entry;
     mten_status status = find_entry(optimizer, name, &entry);
     if (status == MTEN_OK) status = check_value(optimizer, name, &entry, value);
     if (status != MTEN_OK) return context_report(optimizer->context, "optimizer_set_state", status);

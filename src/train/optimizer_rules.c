@@ -77,14 +77,14 @@ static mten_status create_adamw(mten_context *context, const void *given, mten_o
 
 mten_optimizer *mten_sgd_create(mten_context *context, const mten_sgd_options *options) {
     mten_optimizer *optimizer = NULL;
-    if (context && context_enter(context) == MTEN_OK)
+    if (context && context_enter_local(context) == MTEN_OK)
         context_leave(context, "sgd_create", create_sgd(context, options, &optimizer));
     return optimizer;
 }
 
 mten_optimizer *mten_adamw_create(mten_context *context, const mten_adamw_options *options) {
     mten_optimizer *optimizer = NULL;
-    if (context && context_enter(context) == MTEN_OK)
+    if (context && context_enter_local(context) == MTEN_OK)
         context_leave(context, "adamw_create", create_adamw(context, options, &optimizer));
     return optimizer;
 }
