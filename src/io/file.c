@@ -4,6 +4,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -52,4 +55,56 @@ mten_status file_write(const struct file *file, int64_t offset, const void *from
         done += put;
     }
     return MTEN_OK;
+}
+
+mten_status file_read_new(const struct file *file, int64_t offset, int64_t bytes, char **text,
+                          struct error *error) {
+    char *room = calloc((size_t)bytes + 1, 1);
+    if (!room) return FAIL_MEMORY(error);
+    mten_status status = file_read(file, offset, room, bytes, error);
+    if (status == MTEN_OK)
+        *text = room;
+    else
+        free(room);
+    return status;
+}
+
+static bool path_in(const char *folder, const char *name, char path[PATH_MAX]) {
+    errno = ENAMETOOLONG;
+    return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX;
+}
+
+mten_status file_create_in(const char *folder, const char *name, struct file *file, struct error *error) {
+    char path[PATH_MAX];
+    file->descriptor =
+        path_in(folder, name, path) ? open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666) : -1;
+    if (file->descriptor >= 0) return MTEN_OK;
+    if (errno != ENOENT) return file_fail("write", file->name, error);
+    return FAIL(error, MTEN_ERROR_IO, "cannot write %.700s: its folder is gone, or not shared by all ranks",
+                file->name);
+}
+
+mten_status file_sync(const struct file *file, struct error *error) {
+    return fsync(file->descriptor) == 0 ? MTEN_OK : file_fail("write", file->name, error);
+}
+
+bool file_sync_folder_of(const char *path) {
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s.", file_folder_length(path), path);
+    int descriptor = open(folder, O_RDONLY | O_CLOEXEC);
+    int fault = descriptor >= 0 && fsync(descriptor) == 0 ? 0 : errno;
+    if (descriptor >= 0) close(descriptor);
+    errno = fault;
+    return fault == 0 || fault == EINVAL || fault == EOPNOTSUPP || fault == EACCES;
+}
+
+int file_folder_length(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? (int)(slash - path) + 1 : 0;
+}
+
+bool file_exists_in(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    struct stat facts;
+    return path_in(folder, name, path) && lstat(path, &facts) == 0;
 }

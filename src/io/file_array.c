@@ -55,13 +55,15 @@ static int64_t window_end(const struct runs *runs, int64_t first) {
     return end;
 }
 
-static mten_status read_runs(const struct file *file, const struct runs *runs, char *window, char *to,
+static mten_status read_runs(const struct file_array *array, const struct runs *runs, char *window, char *to,
                              struct error *error) {
     for (int64_t first = 0, end; first < runs->count; first = end) {
         end = window_end(runs, first);
         int64_t start = run_offset(runs, first), bytes = run_offset(runs, end - 1) + runs->bytes - start;
         bool alone = end == first + 1;
-        TRY(file_read(file, start, alone ? to + first * runs->bytes : window, bytes, error));
+        char *place = alone ? to + first * runs->bytes : window;
+        TRY(array->checksums ? checksum_read(array->checksums, array->file, start, place, bytes, error)
+                             : file_read(array->file, start, place, bytes, error));
         for (int64_t run = first; run < end && !alone; run++)
             memcpy(to + run * runs->bytes, window + (run_offset(runs, run) - start), (size_t)runs->bytes);
     }
@@ -71,9 +73,9 @@ static mten_status read_runs(const struct file *file, const struct runs *runs, c
 static mten_status read_row_major(const struct file_array *array, const mten_box *box, void *to,
                                   struct error *error) {
     struct runs runs = runs_of(array, box);
-    char *window = malloc(WINDOW_BYTES);
-    if (!window) return FAIL_MEMORY(error);
-    mten_status status = read_runs(array->file, &runs, window, to, error);
+    char *window = runs.count > 1 ? malloc(WINDOW_BYTES) : NULL;
+    if (runs.count > 1 && !window) return FAIL_MEMORY(error);
+    mten_status status = read_runs(array, &runs, window, to, error);
     free(window);
     return status;
 }
@@ -86,15 +88,19 @@ static void reverse(int64_t *values, int count) {
     }
 }
 
-/* A column-major array is the row-major one with its dims reversed. */
+mten_box file_array_mirror(const mten_box *box) {
+    mten_box mirror = *box;
+    reverse(mirror.shape.length, box->shape.ndim);
+    reverse(mirror.start, box->shape.ndim);
+    return mirror;
+}
+
 static mten_status read_column_major(const struct file_array *array, const mten_box *box, char *to,
                                      struct error *error) {
     int ndim = array->shape.ndim;
     struct file_array mirror = *array;
-    mten_box mirror_box = *box;
+    mten_box mirror_box = file_array_mirror(box);
     reverse(mirror.shape.length, ndim);
-    reverse(mirror_box.shape.length, ndim);
-    reverse(mirror_box.start, ndim);
     int64_t strides[MTEN_MAX_DIMS];
     strides_dense(&mirror_box.shape, strides);
     reverse(strides, ndim);
@@ -141,4 +147,20 @@ mten_status file_array_write(const struct file_array *array, const mten_box *box
         TRY(file_write(array->file, run_offset(&runs, run), (const char *)from + run * runs.bytes, runs.bytes,
                        error));
     return MTEN_OK;
+}
+
+int64_t file_array_cost(const struct file_array *array, const mten_box *box) {
+    struct runs runs = runs_of(array, box);
+    if (runs.count == 0) return 0;
+    int64_t span = run_offset(&runs, runs.count - 1) + runs.bytes - runs.first;
+    int64_t each = runs.bytes + (array->checksums ? CHECKSUM_BLOCK_BYTES : GAP_BYTES);
+    return runs.count > span / each ? span : runs.count * each;
+}
+
+void file_array_place(mten_dtype dtype, const mten_shape *shape, const mten_box *box, const void *from,
+                      void *to) {
+    struct runs runs = runs_of(&(struct file_array){.dtype = dtype, .shape = *shape}, box);
+    for (int64_t run = 0; run < runs.count; run++)
+        memcpy((char *)to + run_offset(&runs, run), (const char *)from + run * runs.bytes,
+               (size_t)runs.bytes);
 }

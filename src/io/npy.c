@@ -1,67 +1,26 @@
 /* Loads and saves tensors as .npy files. */
+#include "io/load.h"
 #include "io/npy_header.h"
 #include "io/shared_file.h"
 #include "tensor/entry.h"
-#include "tensor/handle.h"
 
 #include <stdlib.h>
-#include <string.h>
-
-static mten_status read_box(void *array, const mten_box *box, void *to, struct error *error) {
-    return file_array_read(array, box, to, error);
-}
-
-/* Close the file whatever the status. */
-static mten_status open_alike(mten_context *context, const char *path, struct file *file,
-                              struct file_array *array) {
-    struct error *error = &context->error;
-    int64_t file_bytes = 0;
-    if (!path) return FAIL_ARGUMENT(error, "the path is NULL");
-    mten_status status = file_open(path, file, &file_bytes, error);
-    if (status == MTEN_OK) status = npy_header_read(file, file_bytes, array, error);
-    int64_t facts[2 + MTEN_MAX_DIMS] = {array->dtype, array->shape.ndim};
-    memcpy(facts + 2, array->shape.length, sizeof array->shape.length);
-    return shared_file_agree(context->comm, path, status, facts, sizeof facts, error);
-}
-
-static mten_status load(mten_mesh *mesh, const mten_placements *placements, const char *path,
-                        mten_tensor **tensor) {
-    struct file file = {-1, path};
-    struct file_array array = {0};
-    struct spec *spec = NULL;
-    mten_status status = open_alike(mesh->context, path, &file, &array);
-    if (status == MTEN_OK) {
-        status = spec_from_user(mesh, array.dtype, &array.shape, placements, &spec);
-        if (status != MTEN_OK) error_prefix(&mesh->context->error, "%s", path);
-    }
-    const struct box_source source = {read_box, &array, false};
-    if (status == MTEN_OK) status = tensor_from_source(mesh->context, spec, &source, MTEN_OK, tensor);
-    spec_release(spec);
-    file_close(&file);
-    return status;
-}
 
 mten_tensor *mten_npy_load(mten_mesh *mesh, mten_placements placements, const char *path) {
-    mten_tensor *tensor = NULL;
     if (!mesh) return NULL;
+    mten_context *context = mesh->context;
     struct attributes attributes = {.mesh = mesh->mesh, .placements = placements};
-    struct entry entry = {ENTRY_NPY_LOAD, .attributes = &attributes, .name = path};
-    if (context_enter_as(mesh->context, &entry) != MTEN_OK) return NULL;
-    context_leave(mesh->context, "npy_load", load(mesh, &placements, path, &tensor));
+    if (entry_begin(context, &(struct entry){ENTRY_NPY_LOAD, .attributes = &attributes, .name = path}) !=
+        MTEN_OK)
+        return NULL;
+    struct catalog catalog = {0};
+    mten_tensor *tensor = NULL;
+    if (context_enter(context) == MTEN_OK &&
+        context_leave(context, "npy_load", io_open_alike(context, path, true, &catalog)) == MTEN_OK)
+        tensor = io_load("npy_load", &catalog, NULL, mesh, &placements, NULL);
+    catalog_free(&catalog);
+    entry_end(context, MTEN_OK);
     return tensor;
-}
-
-/* A layout in which no element is held twice or as terms, and each rank's even share is a few long stretches
- * of the file: every axis cuts the outermost dim that has enough to go round, or else the longest. */
-static mten_placements writing_placements(const struct layout *layout) {
-    const int64_t *length = layout->shape.length;
-    int cut = 0;
-    for (int dim = 1; dim < layout->shape.ndim && length[cut] < layout->mesh->size; dim++)
-        if (length[dim] > length[cut]) cut = dim;
-    mten_placements placements = {.count = layout->mesh->axes.count};
-    for (int axis = 0; axis < placements.count; axis++)
-        placements.axis[axis] = layout->shape.ndim > 0 ? mten_shard(cut) : mten_replicate();
-    return placements;
 }
 
 static bool writes_elements(const struct spec *spec, int rank) {
@@ -111,8 +70,9 @@ mten_status mten_npy_save(mten_tensor *tensor, const char *path) {
     TRY(entry_begin(context,
                     &(struct entry){ENTRY_NPY_SAVE, .name = path, .tensor_count = 1, .tensors = &tensor}));
     mten_scope scope = mten_scope_begin(context);
-    mten_tensor *shares =
-        mten_redistribute(tensor, mten_tensor_mesh(tensor), writing_placements(&tensor_spec(tensor)->layout));
+    const struct layout *layout = &tensor_spec(tensor)->layout;
+    mten_tensor *shares = mten_redistribute(tensor, mten_tensor_mesh(tensor),
+                                            io_stretch_placements(layout->mesh, &layout->shape));
     if (mten_tensor_dtype(shares) == MTEN_BF16) shares = mten_cast(shares, MTEN_F32);
     mten_status status = shares ? save_shares(shares, path) : mten_last_status(context);
     mten_scope_end(scope);

@@ -140,9 +140,11 @@ static mten_status check_size(const struct file_array *array, int64_t file_bytes
                 file_bytes - array->offset);
 }
 
-static mten_status in_file(const struct file *file, mten_status status, struct error *error) {
-    if (status != MTEN_OK) error_prefix(error, "%s", file->name);
-    return status;
+bool npy_header_begins(const struct file *file) {
+    char start[MAGIC_BYTES];
+    struct error ignored;
+    return file_read(file, 0, start, MAGIC_BYTES, &ignored) == MTEN_OK &&
+           memcmp(start, magic, MAGIC_BYTES) == 0;
 }
 
 mten_status npy_header_read(const struct file *file, int64_t file_bytes, struct file_array *array,
@@ -151,14 +153,13 @@ mten_status npy_header_read(const struct file *file, int64_t file_bytes, struct 
     unsigned char start[LENGTH_AT + 4] = {0};
     int64_t begin = 0;
     TRY(file_read(file, 0, start, min_i64(sizeof start, file_bytes), error));
-    TRY(in_file(file, parse_preamble(start, file_bytes, &begin, &array->offset, error), error));
+    TRY(file_blame(file->name, parse_preamble(start, file_bytes, &begin, &array->offset, error), error));
     int64_t length = array->offset - begin;
-    char *dict = calloc((size_t)length + 1, 1);
-    if (!dict) return FAIL_MEMORY(error);
-    mten_status status = file_read(file, begin, dict, length, error);
-    if (status == MTEN_OK) status = in_file(file, parse_dict(dict, dict + length, array, error), error);
+    char *dict;
+    TRY(file_read_new(file, begin, length, &dict, error));
+    mten_status status = file_blame(file->name, parse_dict(dict, dict + length, array, error), error);
     free(dict);
-    return status == MTEN_OK ? in_file(file, check_size(array, file_bytes, error), error) : status;
+    return status == MTEN_OK ? file_blame(file->name, check_size(array, file_bytes, error), error) : status;
 }
 
 int64_t npy_header_make(mten_dtype dtype, const mten_shape *shape, char *header) {

@@ -6,6 +6,9 @@
 
 enum { NPY_MAX_DICT_BYTES = 1 << 20, NPY_WRITTEN_HEADER_BYTES = 320 };
 
+/* Whether the file begins with the magic string. */
+bool npy_header_begins(const struct file *file);
+
 /* Describes the array of a file of that size, and checks that all of it is there. */
 mten_status npy_header_read(const struct file *file, int64_t file_bytes, struct file_array *array,
                             struct error *error);

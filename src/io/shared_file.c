@@ -12,31 +12,35 @@
 
 enum { DRAFT_ATTEMPTS = 1000 };
 
-/* A rank whose failure poisons must not wait for the others: they learn of it by notice. */
-static mten_status agree(struct comm *comm, mten_status status, struct error *error) {
-    return status_poisons(status) ? status : comm_agree(comm, status, error);
+mten_status shared_agree(struct comm *comm, mten_status status, struct error *error) {
+    return !comm || status_poisons(status) ? status : comm_agree(comm, status, error);
+}
+
+mten_status shared_compare(struct comm *comm, mten_status status, uint64_t hash, bool *same,
+                           struct error *error) {
+    TRY(shared_agree(comm, status, error));
+    uint64_t first = hash;
+    TRY(comm_broadcast(comm, &first, sizeof first, 0, error));
+    *same = hash == first;
+    return MTEN_OK;
 }
 
 mten_status shared_file_agree(struct comm *comm, const char *path, mten_status status, const void *data,
                               size_t bytes, struct error *error) {
-    TRY(agree(comm, status, error));
-    uint64_t mine = XXH3_64bits(data, bytes), first = mine;
-    TRY(comm_broadcast(comm, &first, sizeof first, 0, error));
-    if (mine != first)
-        status = FAIL(error, MTEN_ERROR_IO, "%.700s differs from the file that rank 0 read", path);
-    return agree(comm, status, error);
+    bool same = true;
+    TRY(shared_compare(comm, status, XXH3_64bits(data, bytes), &same, error));
+    if (!same) status = FAIL(error, MTEN_ERROR_IO, "%.700s differs from the file that rank 0 read", path);
+    return shared_agree(comm, status, error);
 }
 
-/* Of "a/b/c" that is 4, and of "c" 0. */
-static int folder_length(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? (int)(slash - path) + 1 : 0;
+static bool is_first(const struct comm *comm) {
+    return !comm || comm_rank(comm) == 0;
 }
 
 /* Sets errno, as open does. */
 static int open_draft(const char *target, char *draft, mode_t mode) {
     for (int attempt = 0; attempt < DRAFT_ATTEMPTS; attempt++) {
-        int length = snprintf(draft, PATH_MAX, "%.*s.meshten-%ld-%d.tmp", folder_length(target), target,
+        int length = snprintf(draft, PATH_MAX, "%.*s.meshten-%ld-%d.tmp", file_folder_length(target), target,
                               (long)getpid(), attempt);
         errno = ENAMETOOLONG;
         int descriptor = length < PATH_MAX ? open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode) : -1;
@@ -76,31 +80,25 @@ static mten_status join_draft(struct shared_file *shared, struct error *error) {
 mten_status shared_file_begin(struct comm *comm, const char *path, bool writes, struct shared_file *shared,
                               struct error *error) {
     *shared = (struct shared_file){.file = {-1, path}, .comm = comm};
-    bool first = comm_rank(comm) == 0;
-    TRY(agree(comm, first ? create_draft(shared, error) : MTEN_OK, error));
-    TRY(comm_broadcast(comm, shared->draft, sizeof shared->draft, 0, error));
-    return agree(comm, writes && !first ? join_draft(shared, error) : MTEN_OK, error);
+    bool first = is_first(comm);
+    TRY(shared_agree(comm, first ? create_draft(shared, error) : MTEN_OK, error));
+    if (comm) TRY(comm_broadcast(comm, shared->draft, sizeof shared->draft, 0, error));
+    return shared_agree(comm, writes && !first ? join_draft(shared, error) : MTEN_OK, error);
 }
 
 static mten_status publish(struct shared_file *shared, struct error *error) {
     if (rename(shared->draft, shared->target) != 0) return file_fail("replace", shared->file.name, error);
     shared->draft[0] = '\0';
-    /* Makes the new name last through a crash. Not every file system can, and the file is whole either way.
-     */
-    shared->target[folder_length(shared->target)] = '\0';
-    struct file folder = {open(shared->target[0] ? shared->target : ".", O_RDONLY | O_CLOEXEC), NULL};
-    if (folder.descriptor >= 0) (void)fsync(folder.descriptor);
-    file_close(&folder);
+    (void)file_sync_folder_of(shared->target); /* the file is whole either way */
     return MTEN_OK;
 }
 
 mten_status shared_file_finish(struct shared_file *shared, mten_status status, struct error *error) {
-    bool first = comm_rank(shared->comm) == 0;
-    if (status == MTEN_OK && shared->file.descriptor >= 0 && fsync(shared->file.descriptor) != 0)
-        status = file_fail("write", shared->file.name, error);
+    bool first = is_first(shared->comm);
+    if (status == MTEN_OK && shared->file.descriptor >= 0) status = file_sync(&shared->file, error);
     file_close(&shared->file);
-    status = agree(shared->comm, status, error);
+    status = shared_agree(shared->comm, status, error);
     if (status == MTEN_OK && first) status = publish(shared, error);
     if (first && shared->draft[0]) unlink(shared->draft);
-    return agree(shared->comm, status, error);
+    return shared_agree(shared->comm, status, error);
 }

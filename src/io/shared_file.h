@@ -1,4 +1,5 @@
-/* A file that all ranks use at once. Every call is collective, and gives all ranks the same status. */
+/* A file that all ranks use at once. Every call is collective, and gives all ranks the same status. With a
+ * NULL comm, this process is alone. */
 #ifndef IO_SHARED_FILE_H
 #define IO_SHARED_FILE_H
 
@@ -6,6 +7,13 @@
 #include "io/file.h"
 
 #include <limits.h>
+
+/* comm_agree, but a rank whose failure poisons does not wait for the others: they learn of it by notice. */
+mten_status shared_agree(struct comm *comm, mten_status status, struct error *error);
+
+/* Agrees on the status, and then says whether this rank's hash is rank 0's. Needs a comm. */
+mten_status shared_compare(struct comm *comm, mten_status status, uint64_t hash, bool *same,
+                           struct error *error);
 
 /* Each rank has read `data` from `path`, with this status. Fails unless all read the same bytes: ranks that
  * went on with different ones would make different calls, and wait for each other for ever. */

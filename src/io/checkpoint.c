@@ -1,0 +1,94 @@
+/* The public calls on an open checkpoint. */
+#include "io/load.h"
+
+#include <stdlib.h>
+
+struct mten_checkpoint {
+    mten_context *context; /* may have ended, if all that is left is to close */
+    struct catalog catalog;
+    bool *read; /* for each tensor */
+};
+
+static mten_status open_catalog(mten_context *context, const char *path, mten_checkpoint **opened) {
+    mten_checkpoint *checkpoint = *opened = calloc(1, sizeof *checkpoint);
+    if (!checkpoint) return FAIL_MEMORY(&context->error);
+    checkpoint->context = context;
+    struct catalog *catalog = &checkpoint->catalog;
+    TRY(io_open_alike(context, path, false, catalog));
+    checkpoint->read = arena_take(&catalog->storage, (size_t)catalog->tensor_count, sizeof *checkpoint->read);
+    return checkpoint->read ? MTEN_OK : FAIL_MEMORY(&context->error);
+}
+
+mten_checkpoint *mten_checkpoint_open(mten_context *context, const char *path) {
+    if (!context || context_enter(context) != MTEN_OK) return NULL;
+    mten_checkpoint *checkpoint;
+    if (context_leave(context, "checkpoint_open", open_catalog(context, path, &checkpoint)) == MTEN_OK)
+        return checkpoint;
+    mten_checkpoint_close(checkpoint);
+    return NULL;
+}
+
+void mten_checkpoint_close(mten_checkpoint *checkpoint) {
+    if (checkpoint) catalog_free(&checkpoint->catalog);
+    free(checkpoint);
+}
+
+int mten_checkpoint_count(const mten_checkpoint *checkpoint) {
+    return checkpoint ? checkpoint->catalog.tensor_count : 0;
+}
+
+const char *mten_checkpoint_name(const mten_checkpoint *checkpoint, int index) {
+    return index >= 0 && index < mten_checkpoint_count(checkpoint) ? checkpoint->catalog.tensors[index].name
+                                                                   : NULL;
+}
+
+static const struct catalog_tensor *find(const mten_checkpoint *checkpoint, const char *name) {
+    return checkpoint ? catalog_find(&checkpoint->catalog, name) : NULL;
+}
+
+bool mten_checkpoint_has(const mten_checkpoint *checkpoint, const char *name) {
+    return find(checkpoint, name) != NULL;
+}
+
+mten_dtype mten_checkpoint_dtype(const mten_checkpoint *checkpoint, const char *name) {
+    const struct catalog_tensor *tensor = find(checkpoint, name);
+    return tensor ? tensor->dtype : MTEN_NO_DTYPE;
+}
+
+mten_shape mten_checkpoint_shape(const mten_checkpoint *checkpoint, const char *name) {
+    const struct catalog_tensor *tensor = find(checkpoint, name);
+    return tensor ? tensor->shape : MTEN_SHAPE_0D;
+}
+
+const char *mten_checkpoint_metadata_key(const mten_checkpoint *checkpoint, int index) {
+    if (!checkpoint || index < 0 || index >= checkpoint->catalog.metadata_count) return NULL;
+    return checkpoint->catalog.metadata[index].key;
+}
+
+const char *mten_checkpoint_metadata(const mten_checkpoint *checkpoint, const char *key) {
+    return checkpoint ? catalog_metadata(&checkpoint->catalog, key) : NULL;
+}
+
+mten_tensor *mten_checkpoint_load(mten_checkpoint *checkpoint, const char *name, mten_mesh *mesh,
+                                  mten_placements placements, const mten_load_options *options) {
+    static const char call[] = "checkpoint_load";
+    mten_context *context = checkpoint ? checkpoint->context : mesh ? mesh->context : NULL;
+    if (!checkpoint || !mesh) {
+        context_pass_failure(context, call);
+        return NULL;
+    }
+    if (mesh->context != context) {
+        context_report(context, call,
+                       FAIL_ARGUMENT(&context->error, "the mesh is not of the checkpoint's context"));
+        return NULL;
+    }
+    mten_tensor *tensor = io_load(call, &checkpoint->catalog, name, mesh, &placements, options);
+    if (tensor) checkpoint->read[name ? find(checkpoint, name) - checkpoint->catalog.tensors : 0] = true;
+    return tensor;
+}
+
+const char *mten_checkpoint_unread(const mten_checkpoint *checkpoint, int index) {
+    for (int i = 0; i < mten_checkpoint_count(checkpoint) && index >= 0; i++)
+        if (!checkpoint->read[i] && index-- == 0) return checkpoint->catalog.tensors[i].name;
+    return NULL;
+}

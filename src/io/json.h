@@ -1,0 +1,27 @@
+/* What the readers of JSON headers and manifests share. Every failure but that of memory is MTEN_ERROR_IO. */
+#ifndef IO_JSON_H
+#define IO_JSON_H
+
+#include "io/catalog.h"
+
+#include <jansson.h>
+
+enum { IO_JSON_MAX_BYTES = 100000000 }; /* the limit of safetensors' header, and so of all such texts here */
+
+/* An object in which no key repeats. The caller releases it. */
+mten_status io_json_parse(const char *text, int64_t bytes, json_t **object, struct error *error);
+
+/* Whether `value` is an integer from 0 to `most`. */
+bool io_json_count(const json_t *value, int64_t most, int64_t *count);
+
+/* Whether `list` has up to MTEN_MAX_DIMS lengths, each of 0 to SHAPE_MAX_ELEMENTS. */
+bool io_json_lengths(const json_t *list, int *count, int64_t *lengths);
+
+/* Adds an object of strings to the catalog's metadata. */
+mten_status io_json_read_metadata(json_t *object, struct catalog *catalog, struct error *error);
+
+/* These give NULL if memory runs out or a text is not UTF-8. Jansson's setters take that as a failure. */
+json_t *io_json_list(const int64_t *values, int count);
+json_t *io_json_metadata(const mten_metadata *items, int count);
+
+#endif

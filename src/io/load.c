@@ -1,0 +1,147 @@
+/* Checks a request to load a tensor, and turns what is stored into what was asked for. */
+#include "io/load.h"
+
+#include "base/dtype.h"
+#include "io/shared_file.h"
+#include "ops/builder.h"
+#include "tensor/observer.h"
+
+mten_status io_open_alike(mten_context *context, const char *path, bool npy, struct catalog *catalog) {
+    struct error *error = &context->error;
+    mten_status status = npy ? catalog_open_npy(catalog, path, error) : catalog_open(catalog, path, error);
+    uint64_t fingerprint = catalog_fingerprint(catalog);
+    return shared_file_agree(context->comm, path, status, &fingerprint, sizeof fingerprint, error);
+}
+
+struct load {
+    struct catalog *catalog;
+    const struct catalog_tensor *stored;
+    mten_mesh *mesh;
+    mten_load_options options; /* with the dtype and the part filled in */
+    struct spec *wanted;
+};
+
+static mten_status check_part(const struct load *load, struct error *error) {
+    const mten_box *part = &load->options.part;
+    const mten_shape *shape = &load->stored->shape;
+    TRY(shape_check(&part->shape, error));
+    bool inside = part->shape.ndim == shape->ndim;
+    for (int dim = 0; dim < shape->ndim && inside; dim++)
+        inside = part->start[dim] >= 0 && part->start[dim] <= shape->length[dim] - part->shape.length[dim];
+    if (inside) return MTEN_OK;
+    return FAIL(error, MTEN_ERROR_IO,
+                "in %.400s it has shape %s, and the part of shape %s does not lie inside",
+                load->catalog->path, shape_text(shape).text, shape_text(&part->shape).text);
+}
+
+static mten_status check_expectations(struct load *load, struct error *error) {
+    const struct catalog_tensor *stored = load->stored;
+    mten_load_options *options = &load->options;
+    TRY(catalog_check_usable(load->catalog, stored, error));
+    if (!options->dtype) options->dtype = stored->dtype;
+    if (!options->has_part) options->part = (mten_box){.shape = stored->shape};
+    TRY(dtype_check(options->dtype, error));
+    if (options->dtype != stored->dtype && !options->cast)
+        return FAIL(error, MTEN_ERROR_IO, "in %.600s it has dtype %s, not %s; ask for a cast to convert it",
+                    load->catalog->path, mten_dtype_name(stored->dtype), mten_dtype_name(options->dtype));
+    if (options->has_shape) TRY(shape_check(&options->shape, error));
+    if (options->has_shape && !shape_equal(&options->shape, &stored->shape))
+        return FAIL(error, MTEN_ERROR_IO, "in %.400s it has shape %s, not %s", load->catalog->path,
+                    shape_text(&stored->shape).text, shape_text(&options->shape).text);
+    return check_part(load, error);
+}
+
+static struct layout mirrored_layout(const struct layout *layout) {
+    struct layout mirror = *layout;
+    int last = layout->shape.ndim - 1;
+    for (int dim = 0; dim <= last; dim++) {
+        mirror.shape.length[dim] = layout->shape.length[last - dim];
+        mirror.cuts[dim] = layout->cuts[last - dim];
+    }
+    for (int axis = 0; axis < layout->mesh->axes.count; axis++)
+        if (mirror.axis[axis].kind == MTEN_SHARD) mirror.axis[axis].dim = last - mirror.axis[axis].dim;
+    layout_canonicalize(&mirror);
+    return mirror;
+}
+
+/* Gives the stored elements, whole rather than as terms. A column-major file is read in its own order, as the
+ * tensor with its dims reversed. */
+static mten_status read_stored(const struct load *load, mten_tensor **tensor) {
+    mten_context *context = load->mesh->context;
+    struct catalog_tensor stored = *load->stored;
+    struct catalog_piece piece = stored.pieces[0];
+    struct layout layout = layout_reduced(&load->wanted->layout);
+    mten_box part = load->options.part;
+    if (piece.column_major) {
+        piece.column_major = false;
+        piece.box = file_array_mirror(&piece.box);
+        stored.pieces = &piece;
+        stored.shape = piece.box.shape;
+        part = file_array_mirror(&part);
+        layout = mirrored_layout(&layout);
+    }
+    struct spec *spec;
+    struct value *value;
+    TRY(spec_intern(&context->engine.specs, stored.dtype, &layout, &spec, &context->error));
+    mten_status status = io_load_value(context, load->catalog, &stored, part.start, spec, &value);
+    spec_release(spec);
+    if (status == MTEN_OK) status = handle_create(context, value, tensor);
+    return status == MTEN_OK ? observers_imported(context, tensor) : status;
+}
+
+static mten_status check_and_read(struct load *load, const mten_placements *placements,
+                                  mten_tensor **tensor) {
+    struct error *error = &load->mesh->context->error;
+    TRY(check_expectations(load, error));
+    TRY(file_blame(
+        load->catalog->path,
+        spec_from_user(load->mesh, load->options.dtype, &load->options.part.shape, placements, &load->wanted),
+        error));
+    return read_stored(load, tensor);
+}
+
+static mten_status find_and_read(struct load *load, const char *name, const mten_placements *placements,
+                                 const mten_load_options *options, mten_tensor **tensor) {
+    struct error *error = &load->mesh->context->error;
+    const struct catalog *catalog = load->catalog;
+    TRY(options_copy(&load->options, sizeof load->options, options, error));
+    if (!name && catalog->kind != CATALOG_NPY)
+        return FAIL_ARGUMENT(error, "a name is needed, because %.700s is not a .npy file", catalog->path);
+    load->stored = name ? catalog_find(catalog, name) : catalog->tensors;
+    if (!load->stored)
+        return FAIL(error, MTEN_ERROR_IO, "%.600s has no tensor '%.200s'", catalog->path, name);
+    mten_status status = check_and_read(load, placements, tensor);
+    return name ? catalog_blame(name, status, error) : status;
+}
+
+/* Gives `next`, and lets go of the tensor that it was made from. */
+static mten_tensor *step(mten_tensor *former, mten_tensor *next) {
+    mten_tensor_release(former);
+    return next;
+}
+
+/* By ordinary ops, none of which moves an element between ranks. */
+static mten_tensor *convert(const struct load *load, mten_tensor *tensor) {
+    const struct spec *wanted = load->wanted;
+    if (load->stored->pieces->column_major) {
+        mten_dims reversed = {.count = wanted->layout.shape.ndim};
+        for (int dim = 0; dim < reversed.count; dim++)
+            reversed.dim[dim] = reversed.count - 1 - dim;
+        tensor = step(tensor, mten_permute(tensor, reversed));
+    }
+    if (wanted->dtype != load->stored->dtype) tensor = step(tensor, mten_cast(tensor, wanted->dtype));
+    if (tensor && tensor_spec(tensor) != wanted)
+        tensor = step(tensor, mten_redistribute(tensor, load->mesh, wanted->placements));
+    return tensor;
+}
+
+mten_tensor *io_load(const char *call, struct catalog *catalog, const char *name, mten_mesh *mesh,
+                     const mten_placements *placements, const mten_load_options *options) {
+    struct load load = {.catalog = catalog, .mesh = mesh};
+    mten_tensor *tensor = NULL;
+    if (context_enter(mesh->context) != MTEN_OK) return NULL;
+    context_leave(mesh->context, call, find_and_read(&load, name, placements, options, &tensor));
+    if (tensor) tensor = convert(&load, tensor);
+    spec_release(load.wanted);
+    return tensor;
+}
