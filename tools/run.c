@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FLAG_DEVICE, FLAG_LAZY, FLAG_STATS };
+enum { FLAG_DEVICE, FLAG_LAZY, FLAG_BUDGET, FLAG_STATS };
 
 static const char *const counter_names[] = {"kernels",           "compiles",       "collectives",
                                             "sent_bytes",        "received_bytes", "device_bytes",
@@ -53,7 +53,7 @@ static enum exit_status run_programs(mten_context *context, const struct argumen
     for (int i = 0; i < arguments->operand_count; i++) {
         mten_status status = program_run_file(context, arguments->operands[i], stdout);
         /* Rank 0 may know only that this rank has failed, and no further program can run. */
-        if (status_poisons(status))
+        if (context->poison.status)
             return command_fail(&run_command, EXIT_FAILED, "%s", mten_last_error(context));
         if (status != MTEN_OK) result = EXIT_FAILED;
     }
@@ -68,6 +68,9 @@ static enum exit_status run(const struct arguments *arguments) {
     if (device && strcmp(device, "cpu") != 0 && strcmp(device, "cuda") != 0)
         return command_fail(&run_command, EXIT_USAGE, "--device is cpu or cuda, not '%s'", device);
     if (device) options.device = strcmp(device, "cpu") == 0 ? MTEN_DEVICE_CPU : MTEN_DEVICE_CUDA;
+    const char *budget = arguments->flags[FLAG_BUDGET];
+    if (budget && !parse_bytes(budget, &options.budget_bytes))
+        return command_fail(&run_command, EXIT_USAGE, "--budget is bytes, such as 512M, not '%s'", budget);
     mten_context *context = mten_context_create(&options);
     if (!context) return command_fail(&run_command, EXIT_FAILED, "%s", mten_last_error(NULL));
     if (arguments->flags[FLAG_LAZY]) mten_context_set_lazy(context, true);
@@ -89,6 +92,8 @@ const struct command run_command = {
     .flags = {[FLAG_DEVICE] = {"--device", "cpu|cuda",
                                "by default MTEN_DEVICE, else CUDA if every rank has it", false},
               [FLAG_LAZY] = {"--lazy", NULL, "build a graph, and run it when a value is printed", false},
+              [FLAG_BUDGET] = {"--budget", "BYTES", "the most that a rank holds on its device, such as 512M",
+                               false},
               [FLAG_STATS] = {"--stats", NULL, "end with the largest value of each counter on any rank",
                               false}},
     .run = run,

@@ -34,6 +34,11 @@ typedef struct mten_context_options {
 
     /* Carries device data. It has the context's ranks, in the same order, and stays the caller's. */
     struct ncclComm *nccl_comm;
+
+    /* The most that this rank holds on its device; ranks may differ. Tensors past that go to host memory, and
+     * past `host_bytes` of it to a nameless file in the folder `spill_dir`. See docs/offload.md. */
+    int64_t budget_bytes, host_bytes;
+    const char *spill_dir;
 } mten_context_options;
 
 /* Collective over the whole job; without mpirun the job is one rank. Starts MPI unless the caller has, and

@@ -14,6 +14,7 @@
 #include <meshten/lazy.h>
 #include <meshten/mesh.h>
 #include <meshten/npy.h>
+#include <meshten/offload.h>
 #include <meshten/ops.h>
 #include <meshten/optimizer.h>
 #include <meshten/redistribute.h>

@@ -79,7 +79,8 @@ MTEN_API mten_status mten_tensor_draw(const mten_tensor *tensor, FILE *file);
  * there. A rank that does not want it passes NULL and 0. */
 MTEN_API mten_status mten_tensor_read(mten_tensor *tensor, void *data, int64_t bytes);
 
-/* Local. Copies this rank's box to host memory. Of a Partial tensor that is this rank's term. */
+/* Local. Copies this rank's box to host memory. Of a Partial tensor that is this rank's term. It pages
+ * nothing in, and works in a poisoned context too, unless the device or NCCL was left in doubt. */
 MTEN_API mten_status mten_tensor_read_local(mten_tensor *tensor, void *data, int64_t bytes);
 
 /* Collective. Gives every rank the value of a tensor with one element. */

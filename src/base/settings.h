@@ -23,6 +23,7 @@ struct settings {
     int64_t budget_bytes;                  /* the most that the context's device holds; 0 for no limit */
     int64_t host_bytes;                    /* the most that the host tier holds; 0 for no limit */
     char spill_dir[SETTING_PATH_BYTES];    /* where buffers go past that; "" for nowhere */
+    int64_t least_budget_bytes;            /* not a variable: the smallest budget of any rank, or 0 */
 };
 
 struct settings settings_default(void);

@@ -6,6 +6,7 @@
 
 /* Past the first size, copying a tensor costs more than the latency that it saves. */
 enum { SMALL_BYTES = 256 << 10, BUCKET_BYTES = 4 << 20, MOST_MEMBERS = 256, MOST_OPEN = 8 };
+enum { BUDGET_SHARE = 4 }; /* of the smallest budget, for one bucket; its move needs twice that */
 
 struct bucket {
     const struct spec *from, *to; /* of the first member */
@@ -44,7 +45,8 @@ static struct layout flat_layout(const struct spec *from, const struct spec *to,
     return flat;
 }
 
-/* The operands are the members' inputs, and the specs their outputs'. */
+/* The operands are the members' inputs, and the specs their outputs'. An op with a `detail` copies the
+ * outputs out, for a budget: an op that reads a view needs room for the whole bucket. */
 static mten_status lower_bucket(struct builder *builder, const struct op_call *call) {
     struct spec *const *outputs = call->attributes->specs.spec;
     int64_t starts[MOST_MEMBERS + 1] = {0};
@@ -65,6 +67,11 @@ static mten_status lower_bucket(struct builder *builder, const struct op_call *c
             layout_replicated(flat.mesh, &MTEN_SHAPE(shape_elements(&outputs[i]->box.shape)));
         TRY(build_view(builder, all, &(struct window){.from = {0}, .step = {1}, .start = {starts[i]}}, &mine,
                        &part));
+        if (call->op->detail) {
+            int view = part;
+            TRY(build_empty(builder, outputs[i]->dtype, &mine, &part));
+            TRY(build_paste(builder, &part, view, &(int64_t){0}));
+        }
         TRY(build_reshape(builder, part, &outputs[i]->layout, &part));
         TRY(build_result(builder, part));
     }
@@ -73,6 +80,12 @@ static mten_status lower_bucket(struct builder *builder, const struct op_call *c
 
 static const struct op op_bucket = {
     .name = "bucket", .least = 2, .most = MOST_MEMBERS, .attributes = HAS_SPECS, .lower = lower_bucket};
+static const struct op op_bucket_with_copies = {.name = "bucket",
+                                                .least = 2,
+                                                .most = MOST_MEMBERS,
+                                                .attributes = HAS_SPECS,
+                                                .lower = lower_bucket,
+                                                .detail = "copies"};
 
 static mten_status join_bucket(struct bucketing *bucketing, const struct bucket *bucket,
                                const struct action *actions) {
@@ -85,7 +98,9 @@ static mten_status join_bucket(struct bucketing *bucketing, const struct bucket 
         operands[i] = (struct operand){.spec = builder->recipe->slots[actions[index].inputs[0]].spec};
         outputs[i] = builder->recipe->slots[actions[index].outputs[0]].spec;
     }
-    struct op_call call = {&op_bucket, false, bucket->count, operands,
+    const struct op *op =
+        bucketing->joiner->batch->least_budget_bytes > 0 ? &op_bucket_with_copies : &op_bucket;
+    struct op_call call = {op, false, bucket->count, operands,
                            &(struct attributes){.specs = {bucket->count, outputs}}};
     struct recipe *part;
     TRY(recipe_build(builder->specs, &call, false, &part, builder->error));
@@ -118,16 +133,18 @@ static bool as_bucket(const struct recipe *recipe, const struct action *action, 
     return layout_equal(&expected, &to->layout) && bucket->bytes <= SMALL_BYTES;
 }
 
-static bool can_join(const struct bucket *bucket, const struct bucket *single) {
+static bool can_join(const struct bucket *bucket, const struct bucket *single, int64_t most_bytes) {
     struct layout a = flat_layout(bucket->from, bucket->to, 1), b = flat_layout(single->from, single->to, 1);
     return bucket->from->dtype == single->from->dtype && layout_equal(&a, &b) &&
-           bucket->count < MOST_MEMBERS && bucket->bytes + single->bytes <= BUCKET_BYTES &&
+           bucket->count < MOST_MEMBERS && bucket->bytes + single->bytes <= most_bytes &&
            single->ready < bucket->deadline;
 }
 
 static mten_status fill_buckets(struct bucketing *bucketing, const int *makers, const int *first_readers) {
     struct builder *builder = &bucketing->joiner->builder;
     const struct recipe *recipe = builder->recipe;
+    int64_t budget_bytes = bucketing->joiner->batch->least_budget_bytes;
+    int64_t most_bytes = budget_bytes > 0 ? min_i64(BUCKET_BYTES, budget_bytes / BUDGET_SHARE) : BUCKET_BYTES;
     struct bucket *open[MOST_OPEN] = {NULL};
     for (int index = 0, opened = 0; index < recipe->action_count; index++) {
         const struct action *action = &recipe->actions[index];
@@ -138,7 +155,7 @@ static mten_status fill_buckets(struct bucketing *bucketing, const int *makers, 
         single.ready = maker >= 0 && recipe->actions[maker].kind == ACTION_MOVE ? index : maker;
         single.deadline = first_readers[action->outputs[0]];
         for (int i = 0; i < MOST_OPEN && !bucket; i++)
-            if (open[i] && can_join(open[i], &single)) bucket = open[i];
+            if (open[i] && can_join(open[i], &single, most_bytes)) bucket = open[i];
         if (bucket) {
             bucketing->previous[index] = bucket->last;
             bucket->count++;

@@ -14,6 +14,13 @@ bool action_has_traffic(const struct action *action) {
     return action->kind <= ACTION_WAIT && plan_has_traffic(action->move.plan);
 }
 
+bool action_is_alias(const struct recipe *recipe, const struct action *action) {
+    if (action->kind != ACTION_MOVE) return action->kind == ACTION_VIEW || action->kind == ACTION_RESHAPE;
+    const mten_shape *from = &recipe->slots[action->inputs[0]].spec->box.shape;
+    const mten_shape *to = &recipe->slots[action->outputs[0]].spec->box.shape;
+    return action->move.plan->is_view && (action->move.may_view || shape_equal(from, to));
+}
+
 mten_status join_action(struct joiner *joiner, const struct action *action) {
     struct recipe *recipe = joiner->builder.recipe;
     struct action *actions = array_with_room(recipe->actions, recipe->action_count,
@@ -160,7 +167,7 @@ static mten_status pass_prune(struct joiner *joiner) {
 static mten_status compile(struct joiner *joiner, const struct batch *batch) {
     TRY(join_batch(joiner, batch));
     TRY(pass_bucket(joiner));
-    TRY(pass_overlap(joiner));
+    if (!batch->serial) TRY(pass_overlap(joiner));
     TRY(pass_prune(joiner));
     TRY(pass_fuse(joiner));
     recipe_finish(joiner->builder.recipe);
@@ -169,7 +176,8 @@ static mten_status compile(struct joiner *joiner, const struct batch *batch) {
 
 mten_status batch_compile(const struct batch *batch, struct spec_table *specs, struct recipe **recipe,
                           struct error *error) {
-    struct joiner joiner = {.builder = {.error = error, .specs = specs, .recipe = malloc(sizeof **recipe)}};
+    struct joiner joiner = {.builder = {.error = error, .specs = specs, .recipe = malloc(sizeof **recipe)},
+                            .batch = batch};
     if (!joiner.builder.recipe) return FAIL_MEMORY(error);
     *joiner.builder.recipe = (struct recipe){.references = 1, .operand_count = batch->leaf_count};
     mten_status status = compile(&joiner, batch);

@@ -14,7 +14,17 @@ struct batch {
     struct node **nodes;
     /* The inputs that have contents already, and then every result. A value's number is its index plus 1. */
     struct value **values;
+
+    /* Under a budget. The first two are the same on all ranks. */
+    int64_t least_budget_bytes; /* or 0 */
+    bool serial;                /* moves are not to be begun early */
+    int64_t room_bytes;         /* for the operands of one kernel on this rank; 0 for no limit */
 };
+
+static inline int64_t batch_leaf_bytes(const struct batch *batch, int leaf) {
+    const struct buffer *buffer = batch->values[leaf]->shadow.buffer;
+    return buffer ? buffer_bytes(buffer) : 0;
+}
 
 /* Whether anything but the batch's own nodes holds a result. */
 static inline bool value_is_kept(const struct value *value) {
@@ -28,6 +38,7 @@ mten_status batch_compile(const struct batch *batch, struct spec_table *specs, s
 /* A recipe that is being joined. */
 struct joiner {
     struct builder builder;
+    const struct batch *batch;
     int part_capacity;
 };
 
@@ -35,6 +46,9 @@ struct joiner {
 static inline bool action_is_collective(const struct action *action) {
     return action->kind <= ACTION_WAIT && !action->move.plan->is_view;
 }
+
+/* Whether the output is a view of the first input. A reshape counts, although it may have to copy. */
+bool action_is_alias(const struct recipe *recipe, const struct action *action);
 
 /* Whether data passes between some ranks. */
 bool action_has_traffic(const struct action *action);

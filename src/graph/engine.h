@@ -8,6 +8,13 @@
 #include "graph/value.h"
 #include "ops/recipe.h"
 
+/* What the failure of the call under way has done, where its status alone would mislead. */
+enum harm {
+    HARM_UNKNOWN,
+    HARM_NONE, /* nothing has changed, and no rank waits for this one */
+    HARM_FATAL /* the ranks may be out of step, or a value is half written */
+};
+
 struct engine {
     struct backend cpu, cuda; /* the second is zero in a CPU context */
     int rank_count;
@@ -16,6 +23,7 @@ struct engine {
     struct ledger ledger;
     struct graph graph;
     bool strict;
+    enum harm harm;
     int64_t recipe_builds;
 };
 
@@ -26,6 +34,12 @@ void engine_free(struct engine *engine);
 static inline const struct backend *engine_backend(const struct engine *engine, const struct spec *spec) {
     return spec->layout.mesh->device == MTEN_DEVICE_CUDA ? &engine->cuda : &engine->cpu;
 }
+
+/* Both give `status`. The first is for work that changed nothing and that no peer waits for: a lack of
+ * memory, disk space or a library then does no harm. The second is for work that has passed the checks, and
+ * so may fail on this rank alone; `changed` says whether it has written to a value. */
+mten_status engine_spare(struct engine *engine, mten_status status);
+mten_status engine_judge(struct engine *engine, mten_status status, bool changed);
 
 /* Every check of a call happens here, with no traffic. The recipe is borrowed until the next call of this. */
 mten_status engine_prepare(struct engine *engine, const struct op_call *call, struct recipe **recipe,

@@ -1,8 +1,11 @@
 /* Running pending nodes: choosing them, finding or compiling their joined recipe, and filling in their
  * values. */
+#include "base/util.h"
+#include "comm/transport.h"
 #include "graph/compile.h"
-#include "graph/frame.h"
+#include "graph/future.h"
 #include "graph/transit.h"
+#include "offload/paging.h"
 
 /* The node of a pending redistribution that nothing else has used, or NULL. */
 static struct node *bypassable(const struct value *value) {
@@ -86,8 +89,17 @@ static void number_values(struct batch *batch) {
     }
 }
 
+/* Under a budget a move over MPI does nothing until its wait (see move_begin), so splitting it gains nothing.
+ */
+static void set_limits(const struct engine *engine, struct batch *batch) {
+    const struct backend *cpu = &engine->cpu;
+    batch->least_budget_bytes = cpu->settings->least_budget_bytes;
+    batch->serial = batch->least_budget_bytes > 0 && !comm_transport(cpu->comm, MTEN_DEVICE_CUDA)->on_stream;
+    if (memory_has_budget(cpu->memory)) batch->room_bytes = max_i64(memory_call_room_bytes(cpu->memory), 1);
+}
+
 /* The structure of a batch: its recipes, how they are wired, and which results are kept. Scalars are no part
- * of it. */
+ * of it. Under a budget, what can be fused also depends on the room and on the leaves' buffers. */
 static size_t write_key(const struct batch *batch, int64_t *key) {
     size_t count = 0;
     for (int i = 0; i < batch->node_count; i++) {
@@ -98,6 +110,9 @@ static size_t write_key(const struct batch *batch, int64_t *key) {
         for (int j = 0; j < node->recipe->result_count; j++)
             key[count++] = value_is_kept(node->results[j]);
     }
+    if (batch->room_bytes > 0) key[count++] = batch->room_bytes;
+    for (int i = 0; batch->room_bytes > 0 && i < batch->leaf_count; i++)
+        key[count++] = batch_leaf_bytes(batch, i);
     return count * sizeof *key;
 }
 
@@ -132,7 +147,7 @@ static void hand_over(struct batch *batch, struct shadow *shadows) {
 
 static mten_status prepare_frame(struct engine *engine, const struct batch *batch, size_t words,
                                  struct arena *scratch, struct frame *frame) {
-    int64_t *key = arena_take(scratch, words, sizeof *key);
+    int64_t *key = arena_take(scratch, words + 1 + (size_t)batch->leaf_count, sizeof *key);
     struct origin *origins = arena_take(scratch, (size_t)batch->node_count, sizeof *origins);
     if (!key || !origins) return FAIL_MEMORY(frame->error);
     for (int i = 0; i < batch->node_count; i++)
@@ -147,15 +162,24 @@ static mten_status prepare_frame(struct engine *engine, const struct batch *batc
     return frame->shadows ? MTEN_OK : FAIL_MEMORY(frame->error);
 }
 
-static mten_status run_joined(struct frame *frame, const struct batch *batch) {
-    mten_status status = frame_run(frame);
-    for (int i = 0; i < batch->value_count && status == MTEN_OK; i++) {
+/* After a failure the results that were finished still get their contents. */
+static mten_status run_joined(struct frame *frame, const struct batch *batch, struct arena *scratch) {
+    mten_status status = future_begin(frame, scratch);
+    if (status != MTEN_OK) {
+        frame_clear(frame);
+        return status;
+    }
+    status = frame_run(frame);
+    future_end(frame);
+    const struct action *failed = status == MTEN_OK ? NULL : &frame->recipe->actions[frame->action];
+    for (int i = 0; failed && i < failed->output_count; i++)
+        shadow_release(&frame->shadows[failed->outputs[i]]);
+    for (int i = 0; i < batch->value_count; i++) {
         const struct shadow *made = &frame->shadows[frame->recipe->results[i]];
         if (made->buffer) batch->values[i]->shadow = shadow_share(made);
     }
-    if (status != MTEN_OK) {
-        error_prefix(frame->error, "running the pending %s",
-                     frame->origins[frame->recipe->actions[frame->action].origin].name);
+    if (failed) {
+        error_prefix(frame->error, "running the pending %s", frame->origins[failed->origin].name);
         comm_announce_failure(frame->engine->cpu.comm,
                               frame->error); /* before moves in flight are abandoned */
     }
@@ -166,7 +190,7 @@ static mten_status run_joined(struct frame *frame, const struct batch *batch) {
 static mten_status run_nodes(struct engine *engine, bool all, struct arena *scratch, struct error *error) {
     struct graph *graph = &engine->graph;
     TRY(merge_redistributions(engine, error));
-    size_t words = 0; /* enough for the key, and for the values */
+    size_t words = 0; /* enough for the nodes' part of the key, and for the values */
     for (int i = 0; i < graph->count; i++)
         words += 1 + (size_t)graph->nodes[i]->recipe->operand_count +
                  (size_t)graph->nodes[i]->recipe->result_count;
@@ -175,10 +199,11 @@ static mten_status run_nodes(struct engine *engine, bool all, struct arena *scra
     if (!batch.nodes || !batch.values) return FAIL_MEMORY(error);
     take_nodes(graph, all, &batch);
     number_values(&batch);
+    set_limits(engine, &batch);
     struct frame frame = {.engine = engine, .error = error};
     mten_status status = prepare_frame(engine, &batch, words, scratch, &frame);
     hand_over(&batch, frame.shadows);
-    if (status == MTEN_OK) status = run_joined(&frame, &batch);
+    if (status == MTEN_OK) status = run_joined(&frame, &batch, scratch);
     for (int i = 0; i < batch.value_count; i++)
         value_release(batch.values[i]);
     for (int i = 0; i < batch.node_count; i++)

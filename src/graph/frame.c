@@ -1,6 +1,7 @@
 /* Running a recipe's actions in order, and ending the lives of its slots. */
 #include "graph/frame.h"
 
+#include "graph/future.h"
 #include "graph/transit.h"
 
 bool frame_may_overwrite(const struct frame *frame, int slot) {
@@ -56,9 +57,13 @@ mten_status frame_run(struct frame *frame) {
     for (; frame->action < frame->recipe->action_count; frame->action++) {
         const struct action *action = &frame->recipe->actions[frame->action];
         if (cuda) cuda->ops->range_begin(cuda, frame->origins[action->origin].name);
+        if (frame->future) future_enter_action(frame);
         mten_status status = run_action(frame, action);
         if (cuda) cuda->ops->range_end(cuda);
         TRY(status);
+        if (frame->gives_target && (action->kind == ACTION_MAP || action->kind == ACTION_PASTE))
+            frame->wrote_target |= frame->shadows[action->outputs[0]].buffer == frame->shadows[0].buffer;
+        if (frame->future) future_leave_action(frame);
         drop_unneeded(frame, action->inputs, action->input_count);
         drop_unneeded(frame, action->outputs, action->output_count);
     }

@@ -14,8 +14,10 @@ struct frame {
     struct shadow *shadows;
     int first_owned;
     bool gives_target;        /* the caller gives up slot 0, so its storage may be reused */
+    bool wrote_target;        /* and an action has written there */
     struct transit *transits; /* zeroed room for the recipe's transit_count */
     int action;               /* the one that is running */
+    struct future *future;    /* what to tell the memory about the actions to come, or NULL */
 };
 
 /* Runs every action. The shadows of the results are then ready. */

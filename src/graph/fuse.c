@@ -1,6 +1,6 @@
 /* The fusion pass. In program order, each map, reduction or scan absorbs the maps that make its inputs, which
  * so sink to its place. Every rounding stays, so fused code gives the same bits. */
-#include "graph/compile.h"
+#include "graph/footprint.h"
 
 #include <string.h>
 
@@ -16,6 +16,8 @@ struct fusion {
     int *readers;   /* for each slot, how many actions read it; a result counts as one */
     bool *pinned;   /* for each action: it has a reader that did not absorb it, so it cannot sink */
     bool *absorbed; /* for each action */
+    int64_t *costs; /* for each slot; NULL with no budget */
+    int64_t room_bytes;
 };
 
 static bool runs_map(const struct action *action) {
@@ -138,6 +140,30 @@ static void count_reads(struct fusion *fusion, const struct kernel *kernel, int 
         if (kernel->code.inputs[i].input >= 0) fusion->readers[kernel->code.inputs[i].input] += change;
 }
 
+static bool fits(const struct fusion *fusion, const struct kernel *kernel, enum action_kind kind) {
+    int64_t bytes = kind == ACTION_MAP ? 0 : footprint_of_workspace(&kernel->code.shape);
+    for (int i = 0; i < kernel->code.map.input_count; i++)
+        if (kernel->code.inputs[i].input >= 0) bytes += fusion->costs[kernel->code.inputs[i].input];
+    for (int i = 0; i < kernel->code.map.output_count; i++)
+        bytes += fusion->costs[kernel->outputs[i]];
+    return bytes <= fusion->room_bytes;
+}
+
+/* Whether the maker would sink past a map or paste that could have overwritten a large input of it, and would
+ * then need room for a copy. */
+static bool outlives_update(const struct fusion *fusion, const struct kernel *maker, int from, int to) {
+    enum { LARGE_SHARE = 8 };
+    for (int index = from + 1; index < to; index++) {
+        const struct action *action = &fusion->recipe->actions[index];
+        if (fusion->absorbed[index] || (action->kind != ACTION_MAP && action->kind != ACTION_PASTE)) continue;
+        for (int i = 0; i < action->input_count; i++)
+            if (fusion->costs[action->inputs[i]] > fusion->room_bytes / LARGE_SHARE &&
+                reads(maker, action->inputs[i]))
+                return true;
+    }
+    return false;
+}
+
 static bool absorb_one(struct fusion *fusion, int index, struct kernel *kernel) {
     const struct action *actions = fusion->recipe->actions;
     for (int i = 0; i < kernel->code.map.input_count; i++) {
@@ -147,6 +173,9 @@ static bool absorb_one(struct fusion *fusion, int index, struct kernel *kernel) 
             continue;
         struct kernel maker = kernel_of(&actions[from]), both;
         if (!merge(fusion, &maker, kernel, actions[index].kind == ACTION_MAP ? MAP_MAX_OUTPUTS : 1, &both))
+            continue;
+        if (fusion->costs &&
+            (!fits(fusion, &both, actions[index].kind) || outlives_update(fusion, &maker, from, index)))
             continue;
         count_reads(fusion, &maker, -1);
         count_reads(fusion, kernel, -1);
@@ -177,10 +206,12 @@ mten_status pass_fuse(struct joiner *joiner) {
     struct recipe *recipe = builder->recipe;
     int *first_readers, count = recipe->action_count;
     struct fusion fusion = {.recipe = recipe,
+                            .room_bytes = joiner->batch->room_bytes,
                             .readers = arena_take(&builder->scratch, (size_t)recipe->slot_count, sizeof(int)),
                             .pinned = arena_take(&builder->scratch, (size_t)count, sizeof(bool)),
                             .absorbed = arena_take(&builder->scratch, (size_t)count, sizeof(bool))};
     if (!fusion.readers || !fusion.pinned || !fusion.absorbed) return FAIL_MEMORY(builder->error);
+    TRY(footprint_of_slots(joiner, &fusion.costs));
     TRY(join_trace_slots(joiner, &fusion.makers, &first_readers));
     for (int i = 0; i < recipe->result_count; i++)
         fusion.readers[recipe->results[i]]++;

@@ -24,6 +24,19 @@ static bool computes_the_same(const struct node *node, const struct run *run) {
     return true;
 }
 
+/* An in-place op on a shared result needs room for a copy, which eager mode would not. All ranks must decide
+ * alike, so this goes by the global size and the smallest budget. */
+static bool is_too_large_to_share(const struct engine *engine, const struct recipe *recipe) {
+    enum { BUDGET_SHARE = 8 };
+    int64_t budget_bytes = engine->cpu.settings->least_budget_bytes;
+    for (int i = 0; budget_bytes > 0 && i < recipe->result_count; i++) {
+        const struct spec *spec = recipe->slots[recipe->results[i]].spec;
+        if (shape_elements(&spec->layout.shape) > budget_bytes / BUDGET_SHARE / mten_dtype_bytes(spec->dtype))
+            return true;
+    }
+    return false;
+}
+
 /* A growable tensor must have storage of its own, and a user's kernel is not ours to reason about. */
 static struct node *find_common(const struct graph *graph, const struct run *run) {
     if (run->call->in_place || run->custom || run->call->op == &op_growable) return NULL;
@@ -57,7 +70,7 @@ static bool touches_exposed_storage(const struct run *run) {
 static mten_status record_or_run(struct engine *engine, const struct run *run, struct value **results,
                                  struct error *error) {
     if (!engine->graph.lazy || touches_exposed_storage(run)) return engine_run(engine, run, results, error);
-    struct node *node = find_common(&engine->graph, run);
+    struct node *node = is_too_large_to_share(engine, run->recipe) ? NULL : find_common(&engine->graph, run);
     if (!node) TRY(add_node(engine, run, &node, error));
     for (int i = 0; i < run->recipe->result_count; i++)
         results[i] = value_retain(node->results[i]);

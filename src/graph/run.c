@@ -5,6 +5,19 @@
 
 enum { STACK_SLOTS = 16 };
 
+mten_status engine_spare(struct engine *engine, mten_status status) {
+    if (status == MTEN_ERROR_MEMORY || status == MTEN_ERROR_IO || status == MTEN_ERROR_UNAVAILABLE)
+        engine->harm = HARM_NONE;
+    return status;
+}
+
+/* In lazy mode the work may be one part of a larger call, such as a backward pass. */
+mten_status engine_judge(struct engine *engine, mten_status status, bool changed) {
+    if (status == MTEN_OK) return status;
+    engine->harm = HARM_FATAL;
+    return engine->rank_count == 1 && !engine->graph.lazy && !changed ? engine_spare(engine, status) : status;
+}
+
 static bool shares_exposed_storage(const struct run *run, const struct shadow *shadow) {
     for (int i = 0; i < run->recipe->operand_count; i++)
         if (run->inputs[i] && run->inputs[i]->exposed && run->inputs[i]->shadow.buffer == shadow->buffer)
@@ -64,11 +77,19 @@ mten_status engine_run(struct engine *engine, const struct run *run, struct valu
         if (slot < recipe->operand_count && run->inputs[slot]) shadows[slot] = run->inputs[slot]->shadow;
     }
     struct origin origin = {run->name, run->call->operands, run->custom};
-    struct frame frame = {engine, recipe, &origin, error, shadows, recipe->operand_count, gives_target(run),
-                          NULL,   0};
+    struct frame frame = {.engine = engine,
+                          .recipe = recipe,
+                          .origins = &origin,
+                          .error = error,
+                          .shadows = shadows,
+                          .first_owned = recipe->operand_count,
+                          .gives_target = gives_target(run)};
     mten_status status = frame_run(&frame);
     if (status == MTEN_OK) status = make_results(&frame, run, results);
     frame_clear(&frame);
     if (shadows != stack_shadows) free(shadows);
-    return status;
+    if (status == MTEN_OK) return MTEN_OK;
+    /* A value that is neither the old one nor the new must not be read. */
+    if (frame.wrote_target && !run->inputs[0]->exposed) shadow_release(&run->inputs[0]->shadow);
+    return engine_judge(engine, status, frame.wrote_target);
 }

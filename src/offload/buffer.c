@@ -16,10 +16,18 @@ static mten_status allocate_buffer(struct memory *memory, enum space space, int6
     return MTEN_OK;
 }
 
+static mten_status place_outside(struct buffer *buffer, struct error *error) {
+    buffer->address = aligned_alloc(POOL_ALIGNMENT_BYTES, (size_t)pool_round(buffer->bytes));
+    buffer->wrapped = buffer->outside = true;
+    return buffer->address ? MTEN_OK : FAIL_MEMORY(error);
+}
+
 mten_status buffer_create(struct memory *memory, enum space space, int64_t bytes, struct buffer **buffer,
                           struct error *error) {
     TRY(allocate_buffer(memory, space, bytes, buffer, error));
-    if (memory->budget_bytes == 0 || space != memory->space || residency_begin(*buffer, error) == MTEN_OK)
+    if (memory->budget_bytes == 0 || space != memory->space) return MTEN_OK;
+    bool outside = memory->outside && space == SPACE_HOST;
+    if ((outside ? place_outside(*buffer, error) : residency_begin(*buffer, error)) == MTEN_OK)
         return MTEN_OK;
     free(*buffer);
     *buffer = NULL;
@@ -46,11 +54,22 @@ void buffer_release(struct buffer *buffer) {
         buffer_unfix(buffer);
     if (buffer->paged) residency_end(buffer);
     if (buffer->block) pool_give(&buffer->memory->pools[buffer->space], buffer->block);
+    if (buffer->outside) free(buffer->address);
     free(buffer);
 }
 
+struct buffer *buffer_watch(struct buffer *buffer) {
+    buffer->watchers++;
+    return buffer_retain(buffer);
+}
+
+void buffer_unwatch(struct buffer *buffer) {
+    buffer->watchers--;
+    buffer_release(buffer);
+}
+
 bool buffer_is_shared(const struct buffer *buffer) {
-    return buffer->references > 1;
+    return buffer->references - buffer->watchers > 1;
 }
 
 int64_t buffer_bytes(const struct buffer *buffer) {

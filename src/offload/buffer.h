@@ -33,6 +33,10 @@ mten_status buffer_wrap(struct memory *memory, enum space space, void *address, 
 struct buffer *buffer_retain(struct buffer *buffer);
 void buffer_release(struct buffer *buffer);
 
+/* A reference whose holder never reads the contents, and which so does not make the buffer shared. */
+struct buffer *buffer_watch(struct buffer *buffer);
+void buffer_unwatch(struct buffer *buffer);
+
 bool buffer_is_shared(const struct buffer *buffer); /* it has more than one reference */
 int64_t buffer_bytes(const struct buffer *buffer);
 enum space buffer_space(const struct buffer *buffer);

@@ -10,6 +10,7 @@
 struct buffer {
     struct memory *memory;
     int64_t references;
+    int64_t watchers; /* those of the references that do not share it */
     int64_t bytes;
     char *address;        /* NULL while it has no storage in its space */
     struct block *block;  /* NULL then too, and if it is wrapped */
@@ -19,6 +20,7 @@ struct buffer {
     int holds; /* accesses that are resolved and not finished */
     int fixes; /* a wrapped buffer starts with one */
     bool wrapped;
+    bool outside;              /* it is like a wrapped one, but the memory is its own */
     struct fence wrapped_used; /* stands in for the block's fence */
 };
 
@@ -42,6 +44,7 @@ struct memory {
     struct error late_error; /* met by a call that cannot fail, and given by the next resolve or sync */
 
     int64_t budget_bytes; /* 0 for none, and then there is no trace */
+    bool outside;         /* new buffers lie outside the budget */
     struct planner planner;
     struct trace trace;
     struct spill spill;

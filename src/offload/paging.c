@@ -73,24 +73,29 @@ bool buffer_is_resident(const struct buffer *buffer) {
     return !buffer->paged || !planner_is_away(&buffer->paged->item);
 }
 
-static mten_status seed(struct buffer *buffer, const void *from, struct error *error) {
+mten_status buffer_seed(struct buffer *buffer, int64_t offset_bytes, const void *from, int64_t bytes,
+                        struct error *error) {
     struct memory *memory = buffer->memory;
-    if (can_page(buffer) && buffer->bytes > 0 && (memory->cuda || memory->budget_bytes > 0)) {
-        TRY(residency_begin(buffer, error));
-        TRY(memory_enter(memory, error));
-        TRY(memory_leave(memory, residency_seed(buffer, from, error)));
-    }
-    return buffer_is_resident(buffer) ? buffer_write(buffer, 0, from, buffer->bytes, error) : MTEN_OK;
+    if (offset_bytes == 0 && bytes > 0 && (memory->cuda || memory_has_budget(memory)))
+        TRY(with_paging(buffer, residency_place, error));
+    if (buffer_is_resident(buffer)) return buffer_write(buffer, offset_bytes, from, bytes, error);
+    return residency_write(buffer, offset_bytes, from, bytes, error);
 }
 
-mten_status buffer_create_on_host(struct memory *memory, enum space space, const void *from, int64_t bytes,
-                                  struct buffer **buffer, struct error *error) {
-    TRY(buffer_create(memory, space, bytes, buffer, error));
-    mten_status status = seed(*buffer, from, error);
-    if (status == MTEN_OK) return MTEN_OK;
-    buffer_release(*buffer);
-    *buffer = NULL;
-    return status;
+void memory_set_outside(struct memory *memory, bool outside) {
+    memory->outside = outside;
+}
+
+int64_t memory_call_room_bytes(const struct memory *memory) {
+    return memory->pools[memory->space].rules.limit_bytes - memory->planner.held_bytes;
+}
+
+int64_t memory_free_bytes(const struct memory *memory) {
+    return pool_room_bytes(&memory->pools[memory->space]);
+}
+
+int64_t memory_cost_bytes(int64_t bytes) {
+    return pool_round(bytes);
 }
 
 mten_status buffer_keep_host_copy(struct buffer *buffer, struct error *error) {

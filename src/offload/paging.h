@@ -34,10 +34,23 @@ void buffer_unpin(struct buffer *buffer);
 /* False if its next use would have to page it in. */
 bool buffer_is_resident(const struct buffer *buffer);
 
-/* A buffer with these contents, which take no room on the device until its first use. Where the host tier has
- * no room, or on the CPU with no budget, they are written to the device now. */
-mten_status buffer_create_on_host(struct memory *memory, enum space space, const void *from, int64_t bytes,
-                                  struct buffer **buffer, struct error *error);
+/* Like buffer_write, to fill a new buffer in pieces from offset 0 on. The contents take no room on the device
+ * until their first use. Where the host tier and the file have no room, or on the CPU with no budget, they
+ * are written to the device now. */
+mten_status buffer_seed(struct buffer *buffer, int64_t offset_bytes, const void *from, int64_t bytes,
+                        struct error *error);
+
+/* While this is on, new SPACE_HOST buffers are ordinary memory outside the budget, as they always are beside
+ * a CUDA device. It is for copies on their way to the user. */
+void memory_set_outside(struct memory *memory, bool outside);
+
+/* What a call may cost beside the buffers that are resolved, fixed or pinned; and what a new buffer may cost
+ * with no eviction. Both are huge with no budget. */
+int64_t memory_call_room_bytes(const struct memory *memory);
+int64_t memory_free_bytes(const struct memory *memory);
+
+/* What a buffer of this size costs. */
+int64_t memory_cost_bytes(int64_t bytes);
 
 /* Starts a copy of a CUDA buffer to the host tier, if that has room. It serves buffer_read until the next
  * write, or until its room is needed. */

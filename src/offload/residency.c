@@ -196,18 +196,23 @@ mten_status residency_evict(struct buffer *buffer, struct error *error) {
     return MTEN_OK;
 }
 
-mten_status residency_seed(struct buffer *buffer, const void *from, struct error *error) {
+mten_status residency_place(struct buffer *buffer, struct error *error) {
     struct memory *memory = buffer->memory;
     struct paged *paged = buffer->paged;
     TRY(try_take_host(memory, buffer->bytes, STREAM_HOST, INT64_MAX, &paged->host, error));
-    if (!paged->host) return spill_is_open(&memory->spill) ? write_file(buffer, from, error) : MTEN_OK;
-    mten_status status = memory_follow(memory, STREAM_HOST, &paged->host->fence, error);
-    if (status == MTEN_OK)
-        memcpy(paged->host->address, from, (size_t)buffer->bytes);
-    else
-        drop_host(buffer);
+    paged->item.in_file = !paged->host && spill_is_open(&memory->spill);
+    if (paged->item.in_file) paged->file_offset = spill_take(&memory->spill, paged->item.bytes);
     residency_update(buffer);
-    return status;
+    return paged->host ? memory_follow(memory, STREAM_HOST, &paged->host->fence, error) : MTEN_OK;
+}
+
+mten_status residency_write(struct buffer *buffer, int64_t offset_bytes, const void *from, int64_t bytes,
+                            struct error *error) {
+    const struct paged *paged = buffer->paged;
+    if (!paged->host)
+        return spill_write(&buffer->memory->spill, paged->file_offset + offset_bytes, from, bytes, error);
+    memcpy(paged->host->address + offset_bytes, from, (size_t)bytes);
+    return MTEN_OK;
 }
 
 mten_status residency_load(struct buffer *buffer, struct error *error) {

@@ -18,8 +18,10 @@ void residency_update(struct buffer *buffer);
 mten_status residency_take_host(struct memory *memory, int64_t bytes, enum stream stream,
                                 struct block **block, struct error *error);
 
-/* Gives a buffer that has no copy yet one off the device, if there is a place for it. */
-mten_status residency_seed(struct buffer *buffer, const void *from, struct error *error);
+/* Gives a buffer that has no copy yet one off the device, if there is a place for it; and fills that. */
+mten_status residency_place(struct buffer *buffer, struct error *error);
+mten_status residency_write(struct buffer *buffer, int64_t offset_bytes, const void *from, int64_t bytes,
+                            struct error *error);
 
 /* CUDA only: copies a dirty buffer to the host tier, if there is room without pushing anything out. */
 mten_status residency_clean(struct buffer *buffer, struct error *error);

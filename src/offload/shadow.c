@@ -1,8 +1,13 @@
 /* Shadows: making, sharing and copying strided windows on buffers. */
 #include "offload/shadow.h"
 
+#include "base/util.h"
+#include "offload/paging.h"
+
 #include <stdlib.h>
 #include <string.h>
+
+enum { SPAN_BYTES = 1 << 20 };
 
 static int64_t dense_bytes(const struct shadow *shadow) {
     return shape_elements(&shadow->shape) * mten_dtype_bytes(shadow->dtype);
@@ -94,9 +99,54 @@ static mten_status make_dense(const struct backend *backend, const struct shadow
     return MTEN_OK;
 }
 
+/* Copies the elements of the dims from `dim` on. */
+static void pick(const struct shadow *shadow, int dim, const char *from, char *to,
+                 const int64_t *to_strides) {
+    int64_t bytes = mten_dtype_bytes(shadow->dtype);
+    if (dim == shadow->shape.ndim) memcpy(to, from, (size_t)bytes);
+    for (int64_t i = 0; dim < shadow->shape.ndim && i < shadow->shape.length[dim]; i++)
+        pick(shadow, dim + 1, from + i * shadow->strides[dim] * bytes, to + i * to_strides[dim] * bytes,
+             to_strides);
+}
+
+/* Halves the shadow along its outermost dim until the bytes that it spans fit in `span`. */
+static mten_status read_spans(struct shadow part, char *span, char *to, const int64_t *to_strides,
+                              struct error *error) {
+    int64_t bytes = mten_dtype_bytes(part.dtype), elements = 1;
+    int outer = -1;
+    for (int dim = 0; dim < part.shape.ndim; dim++) {
+        elements += (part.shape.length[dim] - 1) * part.strides[dim];
+        if (part.shape.length[dim] > 1 && (outer < 0 || part.strides[dim] > part.strides[outer])) outer = dim;
+    }
+    if (outer < 0 || elements * bytes <= SPAN_BYTES) {
+        TRY(buffer_read(part.buffer, offset_bytes(&part), span, elements * bytes, error));
+        pick(&part, 0, span, to, to_strides);
+        return MTEN_OK;
+    }
+    int64_t length = part.shape.length[outer], half = length / 2;
+    part.shape.length[outer] = half;
+    TRY(read_spans(part, span, to, to_strides, error));
+    part.shape.length[outer] = length - half;
+    part.offset += half * part.strides[outer];
+    return read_spans(part, span, to + half * to_strides[outer] * bytes, to_strides, error);
+}
+
+/* Slower than packing on the device, but it needs no room there. */
+static mten_status read_strided(const struct shadow *shadow, void *to, struct error *error) {
+    int64_t to_strides[MTEN_MAX_DIMS];
+    strides_dense(&shadow->shape, to_strides);
+    char *span = malloc((size_t)min_i64(buffer_bytes(shadow->buffer), SPAN_BYTES));
+    mten_status status = span ? read_spans(*shadow, span, to, to_strides, error) : FAIL_MEMORY(error);
+    free(span);
+    return status;
+}
+
 mten_status shadow_read(const struct backend *backend, const struct shadow *shadow, void *to,
                         struct error *error) {
     if (!shadow->buffer || dense_bytes(shadow) == 0) return MTEN_OK;
+    bool can_pack = buffer_is_resident(shadow->buffer) &&
+                    memory_cost_bytes(dense_bytes(shadow)) <= memory_free_bytes(backend->memory);
+    if (!can_pack && !is_dense(shadow)) return read_strided(shadow, to, error);
     struct shadow dense;
     TRY(make_dense(backend, shadow, &dense, error));
     mten_status status = buffer_read(dense.buffer, offset_bytes(&dense), to, dense_bytes(&dense), error);
@@ -104,17 +154,26 @@ mten_status shadow_read(const struct backend *backend, const struct shadow *shad
     return status;
 }
 
-/* Both are dense, and one of them is in ordinary host memory. */
-static mten_status copy_across(struct memory *memory, const struct shadow *to, const struct shadow *from,
-                               struct error *error) {
-    bool from_host = buffer_space(from->buffer) == SPACE_HOST;
-    struct access host = {from_host ? from->buffer : to->buffer, from_host ? ACCESS_READ : ACCESS_OVERWRITE,
-                          NULL};
-    TRY(buffers_resolve(memory, STREAM_HOST, &host, 1, error));
-    mten_status status =
-        from_host ? buffer_write(to->buffer, 0, shadow_view(from, host.address).data, dense_bytes(to), error)
-                  : buffer_read(from->buffer, offset_bytes(from), host.address, dense_bytes(to), error);
-    buffers_finish(memory, STREAM_HOST, &host, 1);
+static mten_status download(const struct backend *backend, const struct shadow *to, const struct shadow *from,
+                            struct error *error) {
+    struct access host = {to->buffer, ACCESS_OVERWRITE, NULL};
+    TRY(buffers_resolve(backend->memory, STREAM_HOST, &host, 1, error));
+    mten_status status = shadow_read(backend, from, host.address, error);
+    buffers_finish(backend->memory, STREAM_HOST, &host, 1);
+    return status;
+}
+
+static mten_status upload(const struct backend *backend, const struct shadow *to, const struct shadow *from,
+                          struct error *error) {
+    struct shadow dense;
+    TRY(make_dense(backend, from, &dense, error));
+    struct access host = {dense.buffer, ACCESS_READ, NULL};
+    mten_status status = buffers_resolve(backend->memory, STREAM_HOST, &host, 1, error);
+    if (status == MTEN_OK) {
+        status = buffer_write(to->buffer, 0, shadow_view(&dense, host.address).data, dense_bytes(to), error);
+        buffers_finish(backend->memory, STREAM_HOST, &host, 1);
+    }
+    shadow_release(&dense);
     return status;
 }
 
@@ -122,12 +181,9 @@ mten_status shadow_transfer(const struct backend *from_backend, const struct sha
                             const struct backend *to_backend, struct shadow *copy, struct error *error) {
     if (from_backend->space == to_backend->space || !from->buffer)
         return shadow_clone(to_backend, from, copy, error);
-    struct shadow made, dense = {0};
+    struct shadow made;
     mten_status status = shadow_create(to_backend, from->dtype, &from->shape, &made, error);
-    if (status == MTEN_OK && dense_bytes(from) > 0) {
-        status = make_dense(from_backend, from, &dense, error);
-        if (status == MTEN_OK) status = copy_across(from_backend->memory, &made, &dense, error);
-    }
-    shadow_release(&dense);
+    if (status == MTEN_OK && dense_bytes(from) > 0)
+        status = (from_backend->space == SPACE_HOST ? upload : download)(from_backend, &made, from, error);
     return hand_over(status, &made, copy);
 }

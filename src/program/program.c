@@ -18,7 +18,7 @@ static mten_status run_line(struct replay *replay, const char *line, size_t byte
 static mten_status report(const struct output *output, int64_t line, mten_status status) {
     if (status == MTEN_OK) return status;
     /* Such a failure may have struck outside any public call, and then the peers do not know of it yet. */
-    if (status_poisons(status) && !output->context->poison.status)
+    if (status_poisons(status) && !output->context->poison.status && mten_context_size(output->context) > 1)
         context_report(output->context, "run", status);
     output_failure(output, line);
     return status;

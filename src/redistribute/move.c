@@ -2,6 +2,7 @@
 #include "redistribute/move.h"
 
 #include "base/util.h"
+#include "offload/paging.h"
 #include "redistribute/round.h"
 
 #include <stdlib.h>
@@ -176,12 +177,19 @@ mten_status move_begin(const struct backend *backend, const struct plan *plan, c
                                      .dtype = plan->dtype,
                                      .element_bytes = mten_dtype_bytes(plan->dtype),
                                      .rank = plan->rank}};
-    mten_status status = advance(made, false, error);
+    /* MPI would hold the buffers until the wait, and take their room from every op in between. Peers count on
+     * no progress before then, so each rank can decide this alone. */
+    bool waits = memory_has_budget(backend->memory) && !made->rounds.transport->on_stream;
+    mten_status status = waits ? MTEN_OK : advance(made, false, error);
     if (status == MTEN_OK)
         *move = made;
     else
         move_abandon(made);
     return status;
+}
+
+struct buffer *move_buffer(const struct move *move) {
+    return move->source.buffer;
 }
 
 mten_status move_wait(struct move *move, struct shadow *to, struct error *error) {

@@ -15,6 +15,9 @@ struct move;
 mten_status move_begin(const struct backend *backend, const struct plan *plan, const struct shadow *from,
                        struct traffic *traffic, struct move **move, struct error *error);
 
+/* The buffer that has the elements for now; with NCCL that is the result's. May be NULL. */
+struct buffer *move_buffer(const struct move *move);
+
 /* Frees the move, also on failure. `to` is dense in a buffer of its own, or "nothing". With NCCL the work has
  * only been submitted, and the buffer carries its fence. */
 mten_status move_wait(struct move *move, struct shadow *to, struct error *error);

@@ -1,4 +1,5 @@
 /* Entering and leaving a context, its errors, and what it tells about itself. */
+#include "comm/transport.h"
 #include "tensor/entry.h"
 #include "tensor/handle.h"
 
@@ -17,7 +18,10 @@ mten_status context_report(mten_context *context, const char *name, mten_status 
     if (status == MTEN_OK) return MTEN_OK;
     context->failures++;
     error_prefix(&context->error, "%s", name);
-    if (status_poisons(status) || context->engine.graph.broken) context_poison(context);
+    enum harm harm = context->engine.harm;
+    context->engine.harm = HARM_UNKNOWN;
+    bool fatal = harm == HARM_UNKNOWN ? status_poisons(status) : harm == HARM_FATAL;
+    if (fatal || context->engine.graph.broken) context_poison(context);
     error_prefix(&context->error, "rank %d", context->rank);
     return status;
 }
@@ -26,6 +30,17 @@ mten_status context_pass_failure(mten_context *context, const char *name) {
     if (!context) return MTEN_ERROR_ARGUMENT;
     if (context->error.status) return context->error.status;
     return context_report(context, name, FAIL_ARGUMENT(&context->error, "an argument is NULL"));
+}
+
+static mten_status enter(mten_context *context) {
+    if (context->busy)
+        return context_report(context, "callback",
+                              FAIL_ARGUMENT(&context->error, "it may not call the library"));
+    struct device *cuda = context->engine.cuda.device;
+    if (cuda) TRY(context_report(context, "cuda", cuda->ops->enter(cuda, &context->error)));
+    handles_collect(context);
+    context->busy = true;
+    return MTEN_OK;
 }
 
 mten_status context_enter(mten_context *context) {
@@ -38,22 +53,31 @@ mten_status context_enter_local(mten_context *context) {
         return FAIL(&context->error, MTEN_ERROR_POISONED,
                     "rank %d: the context is poisoned by an earlier failure: %s", context->rank,
                     context->poison.message);
-    if (context->busy)
-        return context_report(context, "callback",
-                              FAIL_ARGUMENT(&context->error, "it may not call the library"));
-    struct device *cuda = context->engine.cuda.device;
-    if (cuda) TRY(context_report(context, "cuda", cuda->ops->enter(cuda, &context->error)));
-    handles_collect(context);
-    context->busy = true;
-    return MTEN_OK;
+    return enter(context);
+}
+
+/* After a fault of the device nothing on it can be trusted. NCCL is aborted with its work unfinished, so a
+ * tensor that looks complete may never have been written. */
+mten_status context_enter_to_read(mten_context *context) {
+    bool in_doubt =
+        context->poison.status == MTEN_ERROR_DEVICE ||
+        (context->engine.cuda.device &&
+         (context->poison.status == MTEN_ERROR_TIMEOUT ||
+          (context->engine.rank_count > 1 && comm_transport(context->comm, MTEN_DEVICE_CUDA)->on_stream)));
+    return in_doubt ? context_enter_local(context) : enter(context);
 }
 
 mten_status context_leave(mten_context *context, const char *name, mten_status status) {
     struct device *cuda = context->engine.cuda.device;
     context_report(context, name, status);
+    if (context->pinned && !context->poison.status) handles_follow_pins(context);
     if (cuda) cuda->ops->leave(cuda);
     context->busy = false;
     return status;
+}
+
+mten_status context_leave_local(mten_context *context, const char *name, mten_status status) {
+    return context_leave(context, name, engine_spare(&context->engine, status));
 }
 
 mten_status options_copy(void *ours, size_t our_bytes, const void *given, struct error *error) {

@@ -48,6 +48,7 @@ struct mten_context {
 
     mten_tensor *newest;         /* of the list of all handles */
     _Atomic(mten_tensor *) dead; /* released by any thread, to be freed by the next call */
+    mten_tensor *pinned;         /* the first of the handles that have pins */
     int64_t last_id, next_age;
     int scope_depth;
 };
@@ -63,6 +64,12 @@ struct mten_context {
 mten_status context_enter(mten_context *context);
 mten_status context_enter_local(mten_context *context);
 mten_status context_leave(mten_context *context, const char *name, mten_status status);
+
+/* For a local call that changes nothing if it fails, so that a lack of memory need not poison. */
+mten_status context_leave_local(mten_context *context, const char *name, mten_status status);
+
+/* Also enters a poisoned context, if the values that it has can be trusted. */
+mten_status context_enter_to_read(mten_context *context);
 
 /* Returns `status`. A failure, described in context->error, gets the call's name and the rank; one that
  * poisons is announced to the peers. For calls that need no device, in place of the pair above. */

@@ -27,6 +27,14 @@ static int take_readings(const mten_context *context, struct reading *readings) 
         {"device_bytes", counters->device_bytes},
         {"device_bytes_peak", counters->device_bytes_peak},
         {"evictions", counters->evictions},
+        {"host_bytes", counters->host_bytes},
+        {"host_bytes_peak", counters->host_bytes_peak},
+        {"offloaded_bytes", counters->offloaded_bytes},
+        {"reloaded_bytes", counters->reloaded_bytes},
+        {"spill_written_bytes", counters->file_written_bytes},
+        {"spill_read_bytes", counters->file_read_bytes},
+        {"prefetches", counters->prefetches},
+        {"demand_stalls", counters->demand_stalls},
     };
     _Static_assert(COUNT_OF(all) <= MOST_READINGS, "the readings must fit");
     memcpy(readings, all, sizeof all);
@@ -63,8 +71,9 @@ mten_status mten_traffic_print(mten_context *context, FILE *file) {
 
 void mten_counters_reset(mten_context *context) {
     if (!context) return;
-    int64_t held = context->counters.device_bytes;
-    context->counters = (struct counters){.device_bytes = held, .device_bytes_peak = held};
+    int64_t device = context->counters.device_bytes, host = context->counters.host_bytes;
+    context->counters = (struct counters){
+        .device_bytes = device, .device_bytes_peak = device, .host_bytes = host, .host_bytes_peak = host};
     context->engine.recipe_builds = 0;
     context->engine.graph.counters = (struct graph_counters){0};
     ledger_reset(&context->engine.ledger);

@@ -1,4 +1,5 @@
 /* Getting at a tensor's elements: copies to host memory, and views. */
+#include "offload/paging.h"
 #include "tensor/entry.h"
 #include "tensor/handle.h"
 
@@ -13,6 +14,9 @@ static mten_status refuse_pending(const struct value *value, struct error *error
 static mten_status copy_out(mten_context *context, const struct value *value, void *data, int64_t bytes) {
     TRY(refuse_pending(value, &context->error));
     const struct spec *spec = value->spec;
+    if (spec->member && !value->shadow.buffer)
+        return FAIL(&context->error, MTEN_ERROR_POISONED,
+                    "an earlier failure left the tensor with no value: %s", context->poison.message);
     int64_t needed = spec->member ? shape_elements(&spec->box.shape) * mten_dtype_bytes(spec->dtype) : 0;
     if (needed > 0 && (!data || bytes < needed))
         return FAIL_ARGUMENT(&context->error, "%s%s takes %" PRId64 " bytes, and there is room for %" PRId64,
@@ -21,15 +25,29 @@ static mten_status copy_out(mten_context *context, const struct value *value, vo
     return shadow_read(engine_backend(&context->engine, spec), &value->shadow, data, &context->error);
 }
 
+/* The whole value is the user's to find room for, so it lies outside the budget. */
+static mten_status gather_on_host(mten_tensor *tensor, const char *name, struct value **whole) {
+    mten_context *context = tensor->context;
+    const struct mesh *world;
+    TRY(context_world_mesh(context, MTEN_DEVICE_CPU, &world));
+    TRY(engine_evaluate(&context->engine, 1, &tensor->value, &context->error));
+    memory_set_outside(context->memory, true);
+    mten_status status =
+        value_redistribute(context, name, tensor->value, world, &MTEN_PLACE(mten_replicate()), whole);
+    memory_set_outside(context->memory, false);
+    return status;
+}
+
 /* A rank's own mistake is found only after the traffic, so that the ranks stay in step. */
 static mten_status read_whole(mten_tensor *tensor, const char *name, void *data, int64_t bytes) {
     mten_context *context = tensor->context;
-    const struct mesh *world;
     struct value *whole = tensor->host_copy;
     if (!whole) {
-        TRY(context_world_mesh(context, MTEN_DEVICE_CPU, &world));
-        TRY(value_redistribute(context, name, tensor->value, world, &MTEN_PLACE(mten_replicate()), &whole));
-        if (context->engine.graph.lazy && !tensor->value->exposed) tensor->host_copy = whole;
+        TRY(gather_on_host(tensor, name, &whole));
+        /* Under a budget, copies that no limit counts are not kept. */
+        if (context->engine.graph.lazy && !tensor->value->exposed &&
+            context->settings.least_budget_bytes == 0)
+            tensor->host_copy = whole;
     }
     mten_status status = data || bytes != 0 ? copy_out(context, whole, data, bytes) : MTEN_OK;
     if (whole != tensor->host_copy) value_release(whole);
@@ -48,9 +66,9 @@ mten_status mten_tensor_read(mten_tensor *tensor, void *data, int64_t bytes) {
 
 mten_status mten_tensor_read_local(mten_tensor *tensor, void *data, int64_t bytes) {
     if (!tensor) return MTEN_ERROR_ARGUMENT;
-    TRY(context_enter_local(tensor->context));
-    return context_leave(tensor->context, "read_local",
-                         copy_out(tensor->context, tensor->value, data, bytes));
+    TRY(context_enter_to_read(tensor->context));
+    return context_leave_local(tensor->context, "read_local",
+                               copy_out(tensor->context, tensor->value, data, bytes));
 }
 
 static mten_status read_item(mten_tensor *tensor, mten_scalar *value) {
@@ -110,7 +128,7 @@ static mten_status acquire(mten_tensor *tensor, mten_access access, mten_view *v
 mten_status mten_view_acquire(mten_tensor *tensor, mten_access access, mten_view *view) {
     if (!tensor) return MTEN_ERROR_ARGUMENT;
     TRY(context_enter_local(tensor->context));
-    return context_leave(tensor->context, "view_acquire", acquire(tensor, access, view));
+    return context_leave_local(tensor->context, "view_acquire", acquire(tensor, access, view));
 }
 
 void handle_drop_view(mten_tensor *tensor) {

@@ -48,6 +48,7 @@ static void destroy(mten_context *context, mten_tensor *tensor) {
     spec_release(tensor->compute);
     value_release(tensor->host_copy);
     handle_drop_view(tensor);
+    handle_drop_pins(tensor);
     value_release(tensor->value);
     free(tensor);
 }

@@ -24,6 +24,10 @@ struct mten_tensor {
     enum { VIEW_NONE, VIEW_READ, VIEW_WRITE } view;
     bool wrapped;
 
+    int64_t pins;
+    struct buffer *pinned; /* watched; that of its value, or of an earlier one until the call ends */
+    mten_tensor *next_pinned;
+
     struct value *host_copy; /* in lazy mode, the whole value as it was last read */
 
     struct tape_edge tape;
@@ -57,6 +61,12 @@ void handles_free(mten_context *context);
 
 /* Ends the user's view, if there is one. */
 void handle_drop_view(mten_tensor *tensor);
+
+/* Ends the handle's pins. */
+void handle_drop_pins(mten_tensor *tensor);
+
+/* Moves each pin to the storage that its handle has now. */
+void handles_follow_pins(mten_context *context);
 
 /* Checks a user's description of a tensor, and gives a reference to its spec. */
 mten_status spec_from_user(const mten_mesh *mesh, mten_dtype dtype, const mten_shape *shape,

@@ -1,5 +1,6 @@
 /* Tensors made from the user's memory, or from any source of boxes. */
 #include "base/util.h"
+#include "offload/paging.h"
 #include "ops/builder.h"
 #include "tensor/handle.h"
 #include "tensor/observer.h"
@@ -35,8 +36,9 @@ static mten_box chunk_at(const mten_box *box, int64_t first, int64_t most) {
     return chunk;
 }
 
+/* With `lazy` the elements stay on the host until their first use. */
 static mten_status fill(const struct shadow *shadow, const mten_box *box, const struct box_source *source,
-                        struct error *error) {
+                        bool lazy, struct error *error) {
     int64_t elements = shape_elements(&box->shape), element_bytes = mten_dtype_bytes(shadow->dtype);
     if (elements == 0) return MTEN_OK;
     void *staging = malloc((size_t)min_i64(elements * element_bytes, CHUNK_BYTES));
@@ -46,8 +48,8 @@ static mten_status fill(const struct shadow *shadow, const mten_box *box, const 
         count = shape_elements(&chunk.shape);
         status = source->read(source->state, &chunk, staging, error);
         if (status == MTEN_OK)
-            status =
-                buffer_write(shadow->buffer, first * element_bytes, staging, count * element_bytes, error);
+            status = (lazy ? buffer_seed : buffer_write)(shadow->buffer, first * element_bytes, staging,
+                                                         count * element_bytes, error);
     }
     free(staging);
     return status;
@@ -68,7 +70,9 @@ static mten_status read_value(mten_context *context, struct spec *spec, const st
     if (status == MTEN_OK && spec->member) {
         status = shadow_create(engine_backend(&context->engine, spec), spec->dtype, &spec->box.shape, &shadow,
                                &context->error);
-        if (status == MTEN_OK) status = fill(&shadow, &spec->box, source, &context->error);
+        if (status == MTEN_OK)
+            status = fill(&shadow, &spec->box, source, context->engine.graph.lazy, &context->error);
+        if (context->engine.rank_count == 1) engine_spare(&context->engine, status);
     }
     return agree_on_value(context, spec, &shadow, status, value);
 }

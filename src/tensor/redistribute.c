@@ -49,7 +49,7 @@ static mten_status start(mten_request *request, struct value *value) {
         status = transit_begin(engine, NAME, request->recipe, request->recipe->actions, &snapshot->shadow,
                                &request->transit, &request->context->error);
     value_release(snapshot);
-    return status;
+    return engine_judge(engine, status, false);
 }
 
 static mten_status make_result(mten_request *request) {
@@ -122,7 +122,9 @@ static void forget(mten_context *context, mten_request *request) {
 }
 
 static mten_status finish(mten_request *request, mten_tensor **tensor) {
-    TRY(transit_wait(&request->transit, &request->result->value->shadow, &request->context->error));
+    mten_context *context = request->context;
+    mten_status status = transit_wait(&request->transit, &request->result->value->shadow, &context->error);
+    TRY(engine_judge(&context->engine, status, false));
     handle_publish(request->result);
     *tensor = request->result;
     request->result = NULL;

@@ -1,11 +1,13 @@
 /* Making and destroying a context. Every step of the start is agreed, so all ranks get a context or none
  * does. */
+#include "base/util.h"
 #include "tensor/handle.h"
 #include "tensor/observer.h"
 
 #include <meshten/mpi.h>
 
 #include <stdlib.h>
+#include <string.h>
 
 static _Thread_local struct error creation_error;
 
@@ -15,6 +17,20 @@ const char *mten_last_error(const mten_context *context) {
 
 mten_status mten_last_status(const mten_context *context) {
     return context ? context->error.status : creation_error.status;
+}
+
+static mten_status read_offload_options(struct settings *settings, const mten_context_options *options,
+                                        struct error *error) {
+    if (options->budget_bytes < 0 || options->host_bytes < 0)
+        return FAIL_ARGUMENT(error, "budget_bytes and host_bytes must not be negative");
+    if (options->budget_bytes > 0) settings->budget_bytes = options->budget_bytes;
+    if (options->host_bytes > 0) settings->host_bytes = options->host_bytes;
+    if (!options->spill_dir) return MTEN_OK;
+    size_t bytes = strlen(options->spill_dir) + 1;
+    if (bytes > sizeof settings->spill_dir)
+        return FAIL_ARGUMENT(error, "spill_dir must be shorter than %zu bytes", sizeof settings->spill_dir);
+    memcpy(settings->spill_dir, options->spill_dir, bytes);
+    return MTEN_OK;
 }
 
 static mten_status read_settings(mten_context *context, const mten_context_options *given,
@@ -33,18 +49,26 @@ static mten_status read_settings(mten_context *context, const mten_context_optio
         return FAIL_ARGUMENT(error, "a CPU context takes no GPU, stream or NCCL communicator");
     if (options->device || uses_cuda) settings->device = uses_cuda ? MTEN_DEVICE_CUDA : options->device;
     if (options->timeout_seconds > 0) settings->timeout = options->timeout_seconds;
-    return MTEN_OK;
+    return read_offload_options(settings, options, error);
 }
 
-/* Collective. Whether every rank has the same value. */
-static mten_status compare(mten_context *context, int64_t mine, bool *same) {
+/* The values that the ranks have for something. */
+struct spread {
+    bool same;
+    int64_t least; /* of those above 0; or 0 */
+};
+
+/* Collective. */
+static mten_status compare(mten_context *context, int64_t mine, struct spread *spread) {
     int size = comm_world(context->comm)->size;
     int64_t *all = malloc((size_t)size * sizeof *all);
     if (!all) return FAIL_MEMORY(&context->error);
     mten_status status = comm_all_gather(context->comm, &mine, all, sizeof mine, &context->error);
-    *same = true;
-    for (int rank = 0; rank < size && status == MTEN_OK; rank++)
-        *same &= all[rank] == mine;
+    *spread = (struct spread){.same = true};
+    for (int rank = 0; rank < size && status == MTEN_OK; rank++) {
+        spread->same &= all[rank] == mine;
+        if (all[rank] > 0 && (spread->least == 0 || all[rank] < spread->least)) spread->least = all[rank];
+    }
     free(all);
     return status;
 }
@@ -61,9 +85,10 @@ static mten_status compare_settings(mten_context *context, const struct settings
                   {"MTEN_MESSAGE_BYTES", settings->message_bytes},
                   {"MTEN_STAGING_BYTES", settings->staging_bytes}};
     for (size_t i = 0; i < sizeof shared / sizeof *shared; i++) {
-        bool same;
-        TRY(compare(context, shared[i].value, &same));
-        if (!same) return FAIL_ARGUMENT(&context->error, "%s must be set alike on all ranks", shared[i].name);
+        struct spread spread;
+        TRY(compare(context, shared[i].value, &spread));
+        if (!spread.same)
+            return FAIL_ARGUMENT(&context->error, "%s must be set alike on all ranks", shared[i].name);
     }
     return MTEN_OK;
 }
@@ -82,6 +107,23 @@ static mten_status choose_device(mten_context *context, const mten_context_optio
     if (status != MTEN_ERROR_UNAVAILABLE || context->settings.device == MTEN_DEVICE_CUDA) return status;
     if (context->engine.cuda.device) device->ops->destroy(device, false);
     context->engine.cuda.device = NULL;
+    return MTEN_OK;
+}
+
+/* Collective. Both ends of a transfer must cut it alike, so rounds are sized for the rank with the least
+ * room. A move stages two rounds each way: a sixteenth of the budget, and with CUDA a quarter of the pinned
+ * memory. */
+static mten_status fit_staging(mten_context *context) {
+    enum { BUDGET_SHARE = 64, PINNED_SHARE = 16, LEAST_BYTES = 64 };
+    struct settings *settings = &context->settings;
+    struct spread budget, pinned;
+    TRY(compare(context, settings->budget_bytes, &budget));
+    TRY(compare(context, context->engine.cuda.device ? settings->host_bytes : 0, &pinned));
+    int64_t bytes = settings->staging_bytes;
+    if (budget.least > 0) bytes = min_i64(bytes, budget.least / BUDGET_SHARE);
+    if (pinned.least > 0) bytes = min_i64(bytes, pinned.least / PINNED_SHARE);
+    settings->staging_bytes = max_i64(bytes, LEAST_BYTES);
+    settings->least_budget_bytes = budget.least;
     return MTEN_OK;
 }
 
@@ -137,6 +179,7 @@ static mten_status start(mten_context *context, const void *mpi_comm, const mten
     context->engine.graph.lazy = settings.lazy != 0;
     context->engine.graph.limit = (int)settings.graph_nodes;
     TRY(choose_device(context, &options));
+    TRY(fit_staging(context));
     return start_backends(context, &options);
 }
 

@@ -46,6 +46,9 @@ mten_status value_snapshot(mten_context *context, struct value *value, struct va
         return MTEN_OK;
     }
     struct shadow copy;
-    TRY(shadow_clone(engine_backend(&context->engine, value->spec), &value->shadow, &copy, &context->error));
+    struct engine *engine = &context->engine;
+    TRY(engine_judge(
+        engine, shadow_clone(engine_backend(engine, value->spec), &value->shadow, &copy, &context->error),
+        true));
     return value_create(value->spec, &copy, snapshot, &context->error);
 }

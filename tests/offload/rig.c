@@ -103,7 +103,10 @@ struct mirror mirror_random(struct rig *rig, int64_t bytes) {
 struct mirror mirror_on_host(struct rig *rig, int64_t bytes) {
     unsigned char *truth = random_bytes(rig, bytes);
     struct buffer *buffer;
-    require_ok(rig, buffer_create_on_host(rig->memory, rig->space, truth, bytes, &buffer, &rig->error));
+    require_ok(rig, buffer_create(rig->memory, rig->space, bytes, &buffer, &rig->error));
+    int64_t half = (bytes + 1) / 2;
+    require_ok(rig, buffer_seed(buffer, 0, truth, half, &rig->error));
+    require_ok(rig, buffer_seed(buffer, half, truth + half, bytes - half, &rig->error));
     return (struct mirror){buffer, bytes, truth};
 }
 

@@ -1,0 +1,95 @@
+/* The public calls of offload, and the pins of handles. */
+#include "offload/paging.h"
+#include "tensor/handle.h"
+
+static mten_status page(mten_tensor *tensor, const char *name,
+                        mten_status (*action)(struct buffer *, struct error *)) {
+    if (!tensor) return MTEN_ERROR_ARGUMENT;
+    mten_context *context = tensor->context;
+    TRY(context_enter_local(context));
+    struct buffer *buffer = tensor->value->shadow.buffer;
+    return context_leave_local(context, name, buffer ? action(buffer, &context->error) : MTEN_OK);
+}
+
+mten_status mten_tensor_offload(mten_tensor *tensor) {
+    return page(tensor, "offload", buffer_offload);
+}
+
+mten_status mten_tensor_prefetch(mten_tensor *tensor) {
+    return page(tensor, "prefetch", buffer_prefetch);
+}
+
+static void unpin_buffer(mten_tensor *tensor) {
+    if (!tensor->pinned) return;
+    buffer_unpin(tensor->pinned);
+    buffer_unwatch(tensor->pinned);
+    tensor->pinned = NULL;
+}
+
+/* While the value is pending the old storage stays pinned, since an in-place op will most likely reuse it. */
+static mten_status pin_buffer(mten_tensor *tensor, struct error *error) {
+    struct buffer *buffer = tensor->value->shadow.buffer;
+    if (!buffer || buffer == tensor->pinned) return MTEN_OK;
+    unpin_buffer(tensor);
+    TRY(buffer_pin(buffer, error));
+    tensor->pinned = buffer_watch(buffer);
+    return MTEN_OK;
+}
+
+/* A pin that finds no room is tried again after the next call. */
+void handles_follow_pins(mten_context *context) {
+    struct error ignored;
+    for (mten_tensor *tensor = context->pinned; tensor; tensor = tensor->next_pinned)
+        pin_buffer(tensor, &ignored);
+}
+
+void handle_drop_pins(mten_tensor *tensor) {
+    if (tensor->pins == 0) return;
+    mten_tensor **link = &tensor->context->pinned;
+    while (*link != tensor)
+        link = &(*link)->next_pinned;
+    *link = tensor->next_pinned;
+    tensor->pins = 0;
+    unpin_buffer(tensor);
+}
+
+static mten_status pin(mten_tensor *tensor) {
+    mten_context *context = tensor->context;
+    TRY(pin_buffer(tensor, &context->error));
+    if (tensor->pins++ > 0) return MTEN_OK;
+    tensor->next_pinned = context->pinned;
+    context->pinned = tensor;
+    return MTEN_OK;
+}
+
+mten_status mten_tensor_pin(mten_tensor *tensor) {
+    if (!tensor) return MTEN_ERROR_ARGUMENT;
+    TRY(context_enter_local(tensor->context));
+    return context_leave_local(tensor->context, "pin", pin(tensor));
+}
+
+static mten_status unpin(mten_tensor *tensor) {
+    if (tensor->pins == 0) return FAIL_ARGUMENT(&tensor->context->error, "the tensor is not pinned");
+    if (tensor->pins == 1)
+        handle_drop_pins(tensor);
+    else
+        tensor->pins--;
+    return MTEN_OK;
+}
+
+mten_status mten_tensor_unpin(mten_tensor *tensor) {
+    if (!tensor) return MTEN_ERROR_ARGUMENT;
+    TRY(context_enter_local(tensor->context));
+    return context_leave_local(tensor->context, "unpin", unpin(tensor));
+}
+
+bool mten_tensor_is_resident(const mten_tensor *tensor) {
+    const struct buffer *buffer = tensor ? tensor->value->shadow.buffer : NULL;
+    return buffer ? buffer_is_resident(buffer) : tensor != NULL;
+}
+
+mten_status mten_context_trim(mten_context *context) {
+    if (!context) return MTEN_ERROR_ARGUMENT;
+    TRY(context_enter_local(context));
+    return context_leave_local(context, "trim", memory_trim(context->memory, &context->error));
+}
