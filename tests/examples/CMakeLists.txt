@@ -19,3 +19,6 @@ meshten_test(custom_kernel COMMAND custom_kernel RANKS 4 CUDA_RANKS 3)
 if(TARGET custom_kernel_nvcc)
   meshten_test(custom_kernel_nvcc COMMAND custom_kernel_nvcc)
 endif()
+
+meshten_test(mlp RANKS 0 CUDA_RANKS 0
+             COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/test_mlp.sh ${PROJECT_SOURCE_DIR} $<TARGET_FILE:mlp>)
