@@ -3,17 +3,20 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 /* What a rank tells the others. It has no padding, so it can be compared as bytes. */
 struct seat {
     int machine;
+    uint32_t host_id; /* NCCL takes ranks with different NCCL_HOSTIDs to be on different machines */
     unsigned char uuid[16];
     int rank;
     int adopts;
 };
 
 static bool same_gpu(const struct seat *a, const struct seat *b) {
-    return a->machine == b->machine && memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0;
+    return a->machine == b->machine && a->host_id == b->host_id &&
+           memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0;
 }
 
 static int compare_seats(const void *a, const void *b) {
@@ -43,6 +46,8 @@ static mten_status choose(const struct comm *comm, struct seat *seats, bool *use
 
 static mten_status agree_choice(struct comm *comm, bool adopts, bool *use_nccl, struct error *error) {
     struct seat mine = {.machine = comm->machines[comm->rank], .rank = comm->rank, .adopts = adopts};
+    const char *host_id = getenv("NCCL_HOSTID");
+    if (host_id) mine.host_id = XXH32(host_id, strlen(host_id), 0);
     memcpy(mine.uuid, comm->device->uuid, sizeof mine.uuid);
     struct seat *seats = calloc((size_t)comm->world.size, sizeof *seats);
     if (!seats) return FAIL_MEMORY(error);
