@@ -64,37 +64,36 @@ void modules_close(struct modules *modules, bool abandon) {
     disk_cache_close(&modules->disk);
 }
 
-/* An entry that the driver refuses counts as missing, and so gets replaced. */
-static bool load_from_disk(const struct modules *modules, struct disk_key key, CUmodule *handle) {
-    struct image image;
-    if (!disk_cache_read(&modules->disk, key, &image)) return false;
-    CUresult result = cuda_device_driver(modules->device)->cuModuleLoadData(handle, image.data);
-    free(image.data);
-    return result == CUDA_SUCCESS;
-}
-
 static mten_status compile(const struct modules *modules, const char *source, struct disk_key key,
-                           CUmodule *handle, struct error *error) {
-    struct image image;
-    mten_status status = compiler_run(&modules->compiler, source, &image, error);
-    if (status == MTEN_OK) {
-        modules->counters->compiles++;
-        disk_cache_write(&modules->disk, key, &image);
-        status =
-            DRIVER_CALL(cuda_device_driver(modules->device), error, cuModuleLoadData, handle, image.data);
-    }
-    free(image.data);
-    return status;
+                           struct image *image, struct error *error) {
+    TRY(compiler_run(&modules->compiler, source, image, error));
+    modules->counters->compiles++;
+    disk_cache_write(&modules->disk, key, image);
+    return MTEN_OK;
 }
 
+/* Nothing is loaded under the claim. A load may wait for all the GPU's work, a collective included, whose
+ * peer may be waiting for that claim. */
 static mten_status load_source(const struct modules *modules, const struct text *source, CUmodule *handle,
                                struct error *error) {
+    const struct driver *driver = cuda_device_driver(modules->device);
     struct disk_key key = disk_key_of(source->data, source->length);
-    if (load_from_disk(modules, key, handle)) return MTEN_OK;
-    int claim = disk_cache_claim(&modules->disk, key);
-    mten_status status =
-        load_from_disk(modules, key, handle) ? MTEN_OK : compile(modules, source->data, key, handle, error);
-    disk_cache_release(claim);
+    struct image image = {0};
+    mten_status status = MTEN_OK;
+    bool cached = disk_cache_read(&modules->disk, key, &image);
+    if (!cached) {
+        int claim = disk_cache_claim(&modules->disk, key);
+        cached = disk_cache_read(&modules->disk, key, &image);
+        if (!cached) status = compile(modules, source->data, key, &image, error);
+        disk_cache_release(claim);
+    }
+    if (status == MTEN_OK) status = DRIVER_CALL(driver, error, cuModuleLoadData, handle, image.data);
+    if (status != MTEN_OK && cached) { /* an entry that the driver refuses gets replaced */
+        free(image.data);
+        status = compile(modules, source->data, key, &image, error);
+        if (status == MTEN_OK) status = DRIVER_CALL(driver, error, cuModuleLoadData, handle, image.data);
+    }
+    free(image.data);
     return status;
 }
 
