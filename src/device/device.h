@@ -52,6 +52,10 @@ struct device_ops {
                             struct error *error);
     void (*free)(struct device *device, enum space space, void *address, int64_t bytes);
 
+    /* Refuses a caller's memory that kernels here cannot reach. NULL on the CPU, which cannot tell. */
+    mten_status (*check_reach)(struct device *device, const void *address, int64_t bytes,
+                               struct error *error);
+
     /* Submits a copy between the device's spaces. */
     mten_status (*copy)(struct device *device, enum stream stream, void *to, enum space to_space,
                         const void *from, enum space from_space, int64_t bytes, struct error *error);

@@ -212,8 +212,10 @@ static mten_status wrap_shadow(const struct user_memory *memory, struct shadow *
     int64_t span;
     TRY(measure_span(&shadow->shape, shadow->strides, &span, error));
     const struct backend *backend = engine_backend(&memory->context->engine, spec);
-    return buffer_wrap(backend->memory, backend->space, memory->data, span * mten_dtype_bytes(spec->dtype),
-                       &shadow->buffer, error);
+    struct device *device = backend->kernels->device;
+    int64_t bytes = span * mten_dtype_bytes(spec->dtype);
+    if (device->ops->check_reach) TRY(device->ops->check_reach(device, memory->data, bytes, error));
+    return buffer_wrap(backend->memory, backend->space, memory->data, bytes, &shadow->buffer, error);
 }
 
 static mten_status wrap_memory(struct user_memory *memory, mten_tensor **tensor) {

@@ -123,6 +123,38 @@ static void share_memory_on(CUstream stream, int gpu) {
     CU(cuMemFree(memory));
 }
 
+/* Only rank 1 gives `suspect`, and all ranks must fail. */
+static void expect_unreachable(void *good, void *suspect, int64_t stride, const char *cause) {
+    expect_refusal(!mten_wrap(line, MTEN_F32, MTEN_SHAPE(2), placed("R"), rank == 1 ? suspect : good,
+                              MTEN_SHAPE(2), (int64_t[]){rank == 1 ? stride : 1}),
+                   cause);
+}
+
+static void wrap_refuses_memory_that_the_gpu_cannot_address(void **state) {
+    (void)state;
+    CUdeviceptr own, foreign;
+    float pageable[2], *pinned;
+    enter_gpu(7);
+    CU(cuMemAlloc(&foreign, sizeof pageable));
+    enter_gpu(rank);
+    CU(cuMemAlloc(&own, sizeof pageable));
+    CU(cuMemHostAlloc((void **)&pinned, sizeof pageable, 0));
+    expect_unreachable(pointer_to(own), pageable, 1, "GPU 1 cannot address the first byte");
+    expect_unreachable(pointer_to(own), pointer_to(foreign), 1, "GPU 1 cannot address the first byte");
+    expect_unreachable(pointer_to(own), pointer_to(own), INT64_C(1) << 36, "cannot address the last byte");
+    assert_non_null(mten_wrap(line, MTEN_F32, MTEN_SHAPE(0), placed("R"), pageable, MTEN_SHAPE(0), NULL));
+    pinned[0] = 1, pinned[1] = 2;
+    mten_tensor *x = mten_wrap(line, MTEN_F32, MTEN_SHAPE(2), placed("R"), pinned, MTEN_SHAPE(2), NULL);
+    EXPECT_ELEMENTS(mten_add(x, x), 2, 4);
+    mten_tensor_release(x);
+    expect_ok(mten_sync(context));
+    CU(cuMemFreeHost(pinned));
+    CU(cuMemFree(own));
+    leave_gpu(rank);
+    CU(cuMemFree(foreign));
+    leave_gpu(7);
+}
+
 static void an_adopted_stream_orders_both_sides_work(void **state) {
     (void)state;
     int gpu = rank + 2;
@@ -229,6 +261,7 @@ int main(void) {
         SCOPED_TEST(ranks_take_the_gpus_in_turn),
         SCOPED_TEST(one_rank_without_a_gpu_decides_for_all),
         SCOPED_TEST(the_callers_current_context_stays_and_nothing_leaks),
+        SCOPED_TEST(wrap_refuses_memory_that_the_gpu_cannot_address),
         SCOPED_TEST(an_adopted_stream_orders_both_sides_work),
         SCOPED_TEST(a_view_is_used_in_the_order_of_the_contexts_stream),
         SCOPED_TEST(an_adopted_nccl_communicator_stays_the_callers),

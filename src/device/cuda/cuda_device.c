@@ -77,6 +77,28 @@ static void free_memory(struct device *device, enum space space, void *address, 
         driver->cuMemFreeHost(address);
 }
 
+/* Registered host memory may have another address on the GPU, which is of no use to a caller's pointer. */
+static mten_status check_address(struct device *device, CUdeviceptr address, const char *which,
+                                 struct error *error) {
+    const struct driver *driver = &cuda_of(device)->driver;
+    CUdeviceptr on_gpu = 0;
+    CUresult result = driver->cuPointerGetAttribute(&on_gpu, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
+    if (result != CUDA_ERROR_INVALID_VALUE) TRY(driver_check(driver, result, "cuPointerGetAttribute", error));
+    if (result == CUDA_SUCCESS && on_gpu == address) return MTEN_OK;
+    return FAIL_ARGUMENT(error,
+                         "GPU %d cannot address the %s byte of the data, at %#llx: give memory of that GPU, "
+                         "or pinned or managed memory",
+                         device->ordinal, which, address);
+}
+
+/* One mapping may be made of several allocations, so the two ends are not required to share one. */
+static mten_status check_reach(struct device *device, const void *address, int64_t bytes,
+                               struct error *error) {
+    if (bytes == 0) return MTEN_OK;
+    TRY(check_address(device, (CUdeviceptr)address, "first", error));
+    return check_address(device, (CUdeviceptr)address + (CUdeviceptr)bytes - 1, "last", error);
+}
+
 static mten_status copy(struct device *device, enum stream stream, void *to, enum space to_space,
                         const void *from, enum space from_space, int64_t bytes, struct error *error) {
     (void)to_space, (void)from_space; /* with unified addressing, the driver knows */
@@ -214,6 +236,7 @@ static const struct device_ops cuda_ops = {
     .leave = leave,
     .allocate = allocate,
     .free = free_memory,
+    .check_reach = check_reach,
     .copy = copy,
     .mark = mark,
     .order = order,

@@ -16,6 +16,8 @@ static const char *advice(CUresult result) {
     case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
     case CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE:
         return "; install a libcuda that matches the NVIDIA kernel module, or reboot after a driver update";
+    case CUDA_ERROR_DEVICE_UNAVAILABLE:
+        return "; a GPU in an exclusive compute mode (see nvidia-smi) takes one rank, unless MPS runs";
     case CUDA_ERROR_SYSTEM_NOT_READY: return "; install and start the NVIDIA fabric manager";
     case CUDA_ERROR_UNSUPPORTED_PTX_VERSION: return "; install an NVIDIA driver that is as new as NVRTC";
     default: return "";

@@ -160,6 +160,11 @@ CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdevi
     REQUIRE(block, CUDA_ERROR_INVALID_VALUE);
     REQUIRE(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || block->kind != Kind::device,
             CUDA_ERROR_INVALID_VALUE);
+    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) {
+        Context *context = nullptr;
+        TRY(current_context(&context));
+        REQUIRE(block->kind != Kind::device || block->context == context, CUDA_ERROR_INVALID_VALUE);
+    }
     return pointer_attribute(data, attribute, ptr, block);
 }
 
