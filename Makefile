@@ -1,19 +1,22 @@
 # A thin front to CMake. Each target first installs, or lists, what this machine lacks.
 #
-#   make          build everything into $(BUILD)
-#   make demo     multiply sharded matrices on $(RANKS) ranks; pass flags as DEMO_FLAGS='--size 2048'
-#   make test     run the tests; choose some with CTEST_FLAGS='-R npy'
-#   make lint     check the format, and run clang-tidy
-#   make format   format the code
-#   make clean    remove what was built
+#   make            build everything into $(BUILD)
+#   make demo       multiply sharded matrices on $(RANKS) ranks; pass flags as DEMO_FLAGS='--size 2048'
+#   make test       run the tests; choose some with CTEST_FLAGS='-R npy'
+#   make gpu-check  test and time the CUDA back end on a real GPU; GPU_CHECK_FLAGS=--help lists its flags
+#   make gpu-pack   pack what gpu-check needs on a machine with no network and no MPI
+#   make lint       check the format, and run clang-tidy
+#   make format     format the code
+#   make clean      remove what was built
 BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 RANKS ?= 4
 CMAKE_FLAGS ?=
 CTEST_FLAGS ?=
 DEMO_FLAGS ?=
+GPU_CHECK_FLAGS ?=
 
-.PHONY: all configure demo test lint format clean
+.PHONY: all configure demo test gpu-check gpu-pack lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -29,6 +32,13 @@ demo: configure
 
 test: all
 	ctest --test-dir '$(BUILD)' --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
+
+# It builds for itself, since the machine may have only the packed dependencies.
+gpu-check:
+	JOBS=$(JOBS) CMAKE_FLAGS='$(CMAKE_FLAGS)' scripts/gpu-check $(GPU_CHECK_FLAGS)
+
+gpu-pack:
+	scripts/gpu-pack
 
 # Some sources include generated files, so the build comes first.
 lint: all

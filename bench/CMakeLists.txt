@@ -1,7 +1,14 @@
 # Each NAME.c here is the program bench_NAME, on the public API alone.
 file(GLOB sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/kernels\\.c$")
 foreach(source IN LISTS sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(bench_${name} ${source})
   target_link_libraries(bench_${name} PRIVATE meshten m)
 endforeach()
+
+# Its baselines call NVIDIA's libraries, which it opens with the library's loader.
+if(MESHTEN_HAS_CUDA)
+  add_executable(bench_kernels kernels.c cuda/bare_cuda.c)
+  target_link_libraries(bench_kernels PRIVATE meshten_internal)
+endif()

@@ -7,13 +7,17 @@ function(meshten_test_program name)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 endfunction()
 
-# meshten_test(NAME COMMAND program argument... [RANKS n...] [CUDA_RANKS n...] [DOUBLE_ONLY] [ENVIRONMENT a=b...])
+# meshten_test(NAME COMMAND program argument... [RANKS n...] [CUDA_RANKS n...] [GPU_RANKS n...] [DOUBLE_ONLY]
+#              [ENVIRONMENT a=b...])
 #
 # Registers NAME.cpu.N with MTEN_DEVICE=cpu for each N of RANKS, and NAME.cuda.N with MTEN_DEVICE=cuda, on the
 # double, for each N of CUDA_RANKS. N = 0 starts one process with no mpirun. With neither list the test is just NAME.
 # DOUBLE_ONLY marks CUDA tests that use the double's controls, and so mean nothing on a real GPU.
+#
+# The other CUDA tests are also NAME.gpu.N, with no double, for each N of all three lists. GPU_RANKS is for what the
+# double is too slow for, or cannot run. These exist only for `ctest -C gpu`, which scripts/gpu-check runs.
 function(meshten_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "DOUBLE_ONLY" "" "COMMAND;RANKS;CUDA_RANKS;ENVIRONMENT")
+  cmake_parse_arguments(PARSE_ARGV 1 test "DOUBLE_ONLY" "" "COMMAND;RANKS;CUDA_RANKS;GPU_RANKS;ENVIRONMENT")
   list(POP_FRONT test_COMMAND program)
   if(TARGET ${program})
     set(program $<TARGET_FILE:${program}>)
@@ -30,6 +34,13 @@ function(meshten_test name)
       meshten_register_run(${name}.cuda.${ranks} cuda ${ranks})
     endforeach()
   endif()
+  if(MESHTEN_HAS_CUDA AND (DEFINED test_CUDA_RANKS OR DEFINED test_GPU_RANKS) AND NOT test_DOUBLE_ONLY)
+    foreach(ranks IN LISTS test_RANKS test_CUDA_RANKS test_GPU_RANKS)
+      if(NOT TEST ${name}.gpu.${ranks})
+        meshten_register_run(${name}.gpu.${ranks} gpu ${ranks})
+      endif()
+    endforeach()
+  endif()
 endfunction()
 
 # One run of the test that meshten_test is registering.
@@ -37,6 +48,13 @@ function(meshten_register_run name device ranks)
   set(command ${test_COMMAND})
   set(labels ${device})
   set(environment MTEN_DEVICE=${device} MTEN_TIMEOUT=120 MTEN_KERNEL_CACHE=${PROJECT_BINARY_DIR}/kernel-cache)
+  set(only)
+  if(device STREQUAL gpu)
+    # The kernel cache is the caller's, so that no image of the double's gets there.
+    set(environment MTEN_DEVICE=cuda MTEN_TIMEOUT=60)
+    set(only CONFIGURATIONS gpu)
+    list(PREPEND command ${PROJECT_SOURCE_DIR}/scripts/gpu-rank)
+  endif()
   if(ranks GREATER 0)
     list(PREPEND command ${PROJECT_SOURCE_DIR}/scripts/launch ${ranks})
     # A rank that went on to the next test after a failure would leave the others waiting.
@@ -49,6 +67,9 @@ function(meshten_register_run name device ranks)
     endif()
   endif()
   list(APPEND environment ${test_ENVIRONMENT})
-  add_test(NAME ${name} COMMAND ${command})
+  add_test(NAME ${name} ${only} COMMAND ${command})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300 LABELS "${labels}" ENVIRONMENT "${environment}")
+  if(only AND ranks GREATER 0)
+    set_tests_properties(${name} PROPERTIES PROCESSORS ${ranks})
+  endif()
 endfunction()

@@ -17,7 +17,7 @@ meshten_test(sharded_matmul_check COMMAND test_product_check RANKS 3)
 # It checks itself. The runtime that nvcc's launch needs does not run on the double.
 meshten_test(custom_kernel COMMAND custom_kernel RANKS 4 CUDA_RANKS 3)
 if(TARGET custom_kernel_nvcc)
-  meshten_test(custom_kernel_nvcc COMMAND custom_kernel_nvcc)
+  meshten_test(custom_kernel_nvcc COMMAND custom_kernel_nvcc GPU_RANKS 3)
 endif()
 
 meshten_test(mlp RANKS 0 CUDA_RANKS 0

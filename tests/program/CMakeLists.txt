@@ -11,7 +11,7 @@ meshten_test(program_answer COMMAND test_answer)
 meshten_test_program(test_sample test_sample.c answer.c)
 set(sample ${CMAKE_CURRENT_SOURCE_DIR}/sample)
 foreach(ranks 1 3 4 6)
-  meshten_test(program_sample COMMAND test_sample ${sample}/${ranks}/* RANKS ${ranks})
+  meshten_test(program_sample COMMAND test_sample ${sample}/${ranks}/* RANKS ${ranks} GPU_RANKS ${ranks})
 endforeach()
 meshten_test(program_sample COMMAND test_sample ${sample}/3/*-0.* CUDA_RANKS 3)
 meshten_test(program_sample CUDA_RANKS 4
