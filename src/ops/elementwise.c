@@ -104,9 +104,10 @@ static mten_status check_types(const struct op_call *call, mten_dtype dtype, str
     if (meaning->op == MAP_POW && !dtype_is_float(dtype) && !call->operands[1].spec &&
         scalar_class(call->operands[1].scalar) & SCALAR_NEGATIVE)
         return FAIL_ARGUMENT(error, "an integer cannot be raised to a negative integer power");
-    if (call->in_place && dtype_kind(dtype) > dtype_kind(call->operands[0].spec->dtype))
+    const struct spec *target = call->in_place ? call->operands[0].spec : NULL;
+    if (target && dtype_kind(dtype) > dtype_kind(target->dtype))
         return FAIL_ARGUMENT(error, "the result is %s, which the %s target cannot hold",
-                             mten_dtype_name(dtype), mten_dtype_name(call->operands[0].spec->dtype));
+                             mten_dtype_name(dtype), mten_dtype_name(target->dtype));
     return MTEN_OK;
 }
 

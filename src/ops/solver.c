@@ -95,7 +95,7 @@ static void cut_dim(const struct problem *problem, const struct choice *choice, 
         int model = (choice->leader + i) % problem->model_count;
         int model_dim = dim_of(model_labels(problem, model), letter);
         const struct layout *candidate = model_layout(problem, model);
-        unsigned used = model_dim < 0 ? 0 : layout_axes_cutting(candidate, model_dim);
+        unsigned used = !candidate || model_dim < 0 ? 0 : layout_axes_cutting(candidate, model_dim);
         if (!used || used & ~axes || (guide && used != axes)) continue;
         guide = candidate;
         guide_axes = used;

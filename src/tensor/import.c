@@ -186,9 +186,9 @@ static mten_status measure_span(const mten_shape *shape, const int64_t *strides,
                                 struct error *error) {
     *span = shape_elements(shape) > 0;
     for (unsigned done = 0; *span > 0 && done != (1U << shape->ndim) - 1;) {
-        int next = -1;
+        int next = __builtin_ctz(~done);
         for (int dim = 0; dim < shape->ndim; dim++)
-            if (!has_bit(done, dim) && (next < 0 || strides[dim] < strides[next])) next = dim;
+            if (!has_bit(done, dim) && strides[dim] < strides[next]) next = dim;
         done |= 1U << next;
         int64_t steps = shape->length[next] - 1;
         if (steps > 0 && (strides[next] < *span || strides[next] > (SHAPE_MAX_ELEMENTS - *span) / steps))

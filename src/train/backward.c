@@ -45,7 +45,7 @@ static mten_status collect(struct pass *pass, struct record *root) {
         for (int j = 0; j < pass->records[i]->input_count; j++)
             if (pass->records[i]->inputs[j].edge.record)
                 TRY(reach(pass, pass->records[i]->inputs[j].edge.record));
-    qsort(pass->records, (size_t)pass->count, sizeof *pass->records, latest_first);
+    if (pass->count > 1) qsort(pass->records, (size_t)pass->count, sizeof *pass->records, latest_first);
     return MTEN_OK;
 }
 
