@@ -140,7 +140,8 @@ static mten_status join_batch(struct joiner *joiner, const struct batch *batch) 
     return MTEN_OK;
 }
 
-/* Another rank may need what a collective makes, so only local work can be dead. */
+/* Another rank may need what a collective makes, so only local work can be dead. A check of indices
+ * never is. */
 static mten_status pass_prune(struct joiner *joiner) {
     struct recipe *recipe = joiner->builder.recipe;
     bool *needed = arena_take(&joiner->builder.scratch, (size_t)recipe->slot_count, sizeof *needed);
@@ -150,7 +151,8 @@ static mten_status pass_prune(struct joiner *joiner) {
     int first = recipe->action_count;
     for (int index = recipe->action_count - 1; index >= 0; index--) {
         struct action action = recipe->actions[index];
-        bool live = action_is_collective(&action);
+        bool live =
+            action_is_collective(&action) || (action.kind == ACTION_FUSED && action.fused.options.checks);
         for (int i = 0; i < action.output_count; i++)
             live |= needed[action.outputs[i]];
         for (int i = 0; live && i < action.input_count; i++)

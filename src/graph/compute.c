@@ -1,5 +1,6 @@
 /* The actions that launch the library's kernels: maps, reductions, scans and products. */
 #include "graph/frame.h"
+#include "graph/resolve.h"
 
 #include <string.h>
 
@@ -8,28 +9,6 @@ static void broadcast(const struct shadow *shadow, const mten_shape *shape, stru
     *view = (struct view){0};
     for (int dim = 0, to = shape->ndim - shadow->shape.ndim; dim < shadow->shape.ndim; dim++, to++)
         if (shadow->shape.length[dim] == shape->length[to]) view->strides[to] = shadow->strides[dim];
-}
-
-static void *first_element(const struct shadow *shadow, const struct access *access) {
-    return shadow->offset ? (char *)access->address + shadow->offset * mten_dtype_bytes(shadow->dtype)
-                          : access->address;
-}
-
-/* Resolves the accesses together with a workspace, which takes the place after them. */
-static mten_status resolve_with_workspace(const struct backend *backend, struct access *accesses, int count,
-                                          int64_t workspace_bytes, struct error *error) {
-    struct access *workspace = &accesses[count];
-    *workspace = (struct access){NULL, ACCESS_OVERWRITE, NULL};
-    if (workspace_bytes > 0)
-        TRY(buffer_create(backend->memory, backend->space, workspace_bytes, &workspace->buffer, error));
-    mten_status status = buffers_resolve(backend->memory, STREAM_COMPUTE, accesses, count + 1, error);
-    if (status != MTEN_OK) buffer_release(workspace->buffer);
-    return status;
-}
-
-static void finish_with_workspace(const struct backend *backend, const struct access *accesses, int count) {
-    buffers_finish(backend->memory, STREAM_COMPUTE, accesses, count + 1);
-    buffer_release(accesses[count].buffer);
 }
 
 static bool can_donate(const struct frame *frame, const struct action *action, int slot, int output) {

@@ -95,6 +95,7 @@ void engine_init(struct engine *engine, int rank, int rank_count) {
 
 void engine_free(struct engine *engine) {
     graph_free(&engine->graph);
+    faults_free(&engine->faults);
     cache_clear(&engine->recipes);
     spec_table_free(&engine->specs);
     ledger_free(&engine->ledger);
@@ -133,5 +134,6 @@ mten_status engine_prepare(struct engine *engine, const struct op_call *call, st
     }
     mten_status status = find_or_build(engine, call, &key, recipe, error);
     if (key.words != stack_words) free(key.words);
+    engine->faults.possible |= status == MTEN_OK && call->op->takes_indices;
     return status == MTEN_OK ? check_scalars(call, *recipe, error) : status;
 }

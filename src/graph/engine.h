@@ -3,6 +3,7 @@
 #define GRAPH_ENGINE_H
 
 #include "graph/custom.h"
+#include "graph/faults.h"
 #include "graph/ledger.h"
 #include "graph/node.h"
 #include "graph/value.h"
@@ -22,6 +23,7 @@ struct engine {
     struct cache recipes;
     struct ledger ledger;
     struct graph graph;
+    struct faults faults;
     bool strict;
     enum harm harm;
     int64_t recipe_builds;
@@ -61,6 +63,11 @@ mten_status engine_call(struct engine *engine, const struct run *run, struct val
 mten_status engine_evaluate(struct engine *engine, int count, struct value *const *values,
                             struct error *error);
 mten_status engine_flush(struct engine *engine, struct error *error);
+
+/* Collective. Reports a data error of the calls that have run. */
+static inline mten_status engine_check_data(struct engine *engine, struct error *error) {
+    return faults_agree(&engine->faults, engine->cpu.comm, engine->graph.count > 0, error);
+}
 
 /* Runs the call now, after any pending inputs. Gives a reference to each of the recipe's results. An in-place
  * call may write over input 0, if the caller holds its only reference; the caller then drops that input for

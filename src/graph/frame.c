@@ -34,7 +34,7 @@ static mten_status run_action(struct frame *frame, const struct action *action) 
         [ACTION_MAP] = run_map,       [ACTION_REDUCE] = run_map,  [ACTION_SCAN] = run_map,
         [ACTION_MATMUL] = run_matmul, [ACTION_VIEW] = run_view,   [ACTION_RESHAPE] = run_reshape,
         [ACTION_EMPTY] = run_empty,   [ACTION_PASTE] = run_paste, [ACTION_APPEND] = run_append,
-        [ACTION_CUSTOM] = run_custom,
+        [ACTION_CUSTOM] = run_custom, [ACTION_FUSED] = run_fused,
     };
     if (action->kind <= ACTION_WAIT) return run_move(frame, action);
     const struct spec *spec = frame_spec(frame, action->outputs[0]);

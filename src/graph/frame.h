@@ -45,6 +45,7 @@ mten_status frame_create(struct frame *frame, const struct backend *backend, int
 /* Each fills the shadows of the action's outputs. They run only on the ranks of the mesh. */
 mten_status run_map(struct frame *frame, const struct backend *backend, const struct action *action);
 mten_status run_matmul(struct frame *frame, const struct backend *backend, const struct action *action);
+mten_status run_fused(struct frame *frame, const struct backend *backend, const struct action *action);
 mten_status run_custom(struct frame *frame, const struct backend *backend, const struct action *action);
 mten_status run_view(struct frame *frame, const struct backend *backend, const struct action *action);
 mten_status run_reshape(struct frame *frame, const struct backend *backend, const struct action *action);

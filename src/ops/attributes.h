@@ -23,7 +23,7 @@ struct attributes {
     mten_placements placements; /* where optional, a count of 0 is "not given" */
     mten_dims dims;
     int64_t dim, start, stop, step, reserve;
-    bool keepdim;
+    bool keepdim, causal, transposed;
     double correction;
     struct length_list lengths;
     struct spec_list specs; /* of a custom op: what its inputs must be, then what its outputs are */
@@ -45,7 +45,9 @@ enum {
     HAS_CORRECTION = 1 << 11,
     HAS_LENGTHS = 1 << 12,
     HAS_SPECS = 1 << 13,
-    ATTRIBUTE_COUNT = 14
+    HAS_CAUSAL = 1 << 14,
+    HAS_TRANSPOSED = 1 << 15,
+    ATTRIBUTE_COUNT = 16
 };
 
 enum attribute_type {

@@ -123,8 +123,7 @@ mten_status build_map(struct expr *expr, int term, const struct layout *over, in
     return build_over(expr, ACTION_MAP, term, over, over, output, &map);
 }
 
-mten_status build_reduce(struct expr *expr, int term, const struct layout *over, unsigned dims,
-                         mten_reduce reduce, int *output) {
+struct layout layout_folded(const struct layout *over, unsigned dims, mten_reduce reduce) {
     struct layout result = *over;
     for (int dim = 0; dim < over->shape.ndim; dim++) {
         if (!has_bit(dims, dim)) continue;
@@ -134,6 +133,12 @@ mten_status build_reduce(struct expr *expr, int term, const struct layout *over,
     for (int axis = 0; axis < over->mesh->axes.count; axis++)
         if (over->axis[axis].kind == MTEN_SHARD && has_bit(dims, over->axis[axis].dim))
             result.axis[axis] = (struct placement){.kind = MTEN_PARTIAL, .reduce = reduce};
+    return result;
+}
+
+mten_status build_reduce(struct expr *expr, int term, const struct layout *over, unsigned dims,
+                         mten_reduce reduce, int *output) {
+    struct layout result = layout_folded(over, dims, reduce);
     struct map_action *map;
     TRY(build_over(expr, ACTION_REDUCE, term, over, &result, output, &map));
     map->dims = dims;

@@ -45,6 +45,9 @@ mten_status build_map(struct expr *expr, int term, const struct layout *over, in
 mten_status build_reduce(struct expr *expr, int term, const struct layout *over, unsigned dims,
                          mten_reduce reduce, int *output);
 
+/* The layout of that output. */
+struct layout layout_folded(const struct layout *over, unsigned dims, mten_reduce reduce);
+
 /* Running sums along `dim` within each rank's box. `term` has a compute type. */
 mten_status build_scan(struct expr *expr, int term, const struct layout *over, int dim, int *output);
 

@@ -15,6 +15,7 @@ const struct attribute attribute_table[ATTRIBUTE_COUNT] = {
     {"step", TYPE_INT, FIELD(step)},           {"reserve", TYPE_INT, FIELD(reserve)},
     {"keepdim", TYPE_BOOL, FIELD(keepdim)},    {"correction", TYPE_FLOAT, FIELD(correction)},
     {"lengths", TYPE_LENGTHS, FIELD(lengths)}, {"specs", TYPE_SPECS, FIELD(specs)},
+    {"causal", TYPE_BOOL, FIELD(causal)},      {"transposed", TYPE_BOOL, FIELD(transposed)},
 };
 
 bool attributes_copy(const struct attributes *given, unsigned declared, struct arena *arena,

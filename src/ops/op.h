@@ -43,6 +43,7 @@ struct op {
     const char *named[OP_MAX_NAMED];
     unsigned attributes, optional; /* HAS_ masks; `optional` is part of `attributes` */
     bool stores_scalars;           /* its scalars become elements, so they must fit the result's dtype */
+    bool takes_indices;            /* its kernel may find a data error */
 
     /* Checks the call and says, through the builder, how to compute it. It runs once for many calls, so of a
      * scalar it may use only the kind, and whether it is finite, zero or negative. The operand counts are
@@ -66,6 +67,8 @@ struct op {
     X(op_cast) X(op_where) X(op_clamp) X(op_fill) \
     X(op_sum) X(op_mean) X(op_prod) X(op_amax) X(op_amin) X(op_any) X(op_all) X(op_norm) X(op_var) \
     X(op_argmax) X(op_argmin) X(op_cumsum) X(op_softmax) X(op_log_softmax) \
+    X(op_linear) X(op_layer_norm) X(op_rms_norm) X(op_embedding) X(op_cross_entropy) X(op_attention) \
+    X(op_rotary) X(op_dropout) \
     X(op_reshape) X(op_permute) X(op_expand) X(op_slice) X(op_split) X(op_assign) X(op_concat) \
     X(op_growable) X(op_push) X(op_grow) X(op_rebalance)
 /* clang-format on */

@@ -15,6 +15,7 @@ enum action_kind {
     ACTION_REDUCE,
     ACTION_SCAN,
     ACTION_MATMUL,
+    ACTION_FUSED,
     ACTION_VIEW,
     ACTION_RESHAPE,
     ACTION_EMPTY,
@@ -54,6 +55,11 @@ struct window {
     int64_t start[MTEN_MAX_DIMS];
 };
 
+struct fused_action {
+    struct fused_options options;
+    int eps_operand; /* 0 for none */
+};
+
 struct action {
     enum action_kind kind;
     int origin; /* in a joined recipe, the call that it comes from */
@@ -66,6 +72,7 @@ struct action {
             int transit;   /* pairs the two halves */
         } move;
         struct map_action *map;
+        struct fused_action fused;
         struct window view;
         int64_t paste_start[MTEN_MAX_DIMS]; /* local */
         struct {

@@ -29,7 +29,7 @@ struct layout view_uncut(const struct layout *layout, unsigned dims) {
     return view_layout(layout, &layout->shape, from);
 }
 
-static struct window window_in_order(void) {
+struct window window_in_order(void) {
     struct window window = {0};
     for (int dim = 0; dim < MTEN_MAX_DIMS; dim++) {
         window.from[dim] = dim;

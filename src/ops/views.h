@@ -11,6 +11,9 @@ struct layout view_layout(const struct layout *layout, const mten_shape *shape, 
 /* The layout with the mask `dims` whole. */
 struct layout view_uncut(const struct layout *layout, unsigned dims);
 
+/* The window that shows its input as it is. */
+struct window window_in_order(void);
+
 /* start:stop along a dim, inside its length. */
 struct span {
     int dim;

@@ -101,6 +101,7 @@ mten_status mten_sync(mten_context *context) {
     mten_status status = engine_flush(&context->engine, &context->error);
     if (status == MTEN_OK) status = memory_sync(context->memory, &context->error);
     if (status == MTEN_OK) status = comm_agree(context->comm, status, &context->error);
+    if (status == MTEN_OK) status = engine_check_data(&context->engine, &context->error);
     return context_leave(context, "sync", status);
 }
 

@@ -49,7 +49,8 @@ static mten_status read_whole(mten_tensor *tensor, const char *name, void *data,
             context->settings.least_budget_bytes == 0)
             tensor->host_copy = whole;
     }
-    mten_status status = data || bytes != 0 ? copy_out(context, whole, data, bytes) : MTEN_OK;
+    mten_status status = engine_check_data(&context->engine, &context->error);
+    if (status == MTEN_OK && (data || bytes != 0)) status = copy_out(context, whole, data, bytes);
     if (whole != tensor->host_copy) value_release(whole);
     return status;
 }

@@ -75,6 +75,8 @@ static int list_recipes(struct recipe *recipes) {
         recipes[count++] = recipe_of_reduce(&map, folds[i].reduce);
         recipes[count++] = recipe_of_scan(&map);
     }
+    for (enum layer_kernel kernel = LAYER_NORM; kernel < LAYER_KERNEL_COUNT; kernel++)
+        recipes[count++] = recipe_of_layer(kernel, MTEN_BF16);
     return count;
 }
 

@@ -1,0 +1,47 @@
+/* Keeping, reading and agreeing on the records of data errors. */
+#include "graph/faults.h"
+
+#include "base/util.h"
+
+#include <inttypes.h>
+
+mten_status faults_record(struct faults *faults, const struct backend *backend, struct buffer **record,
+                          struct error *error) {
+    struct buffer **kept = &faults->records[backend->space != SPACE_HOST];
+    if (!*kept) {
+        const struct fused_fault none = {0};
+        TRY(buffer_create(backend->memory, backend->space, sizeof none, kept, error));
+        TRY(buffer_write(*kept, 0, &none, sizeof none, error));
+    }
+    *record = *kept;
+    return MTEN_OK;
+}
+
+static mten_status describe(const struct fused_fault *fault, struct error *error) {
+    if (!fault->found) return MTEN_OK;
+    if (fault->kind == FUSED_EMBEDDING)
+        return FAIL(error, MTEN_ERROR_DATA,
+                    "an earlier embedding was given the id %" PRId64 ", out of range for %" PRId64 " rows",
+                    fault->index, fault->limit);
+    return FAIL(error, MTEN_ERROR_DATA,
+                "an earlier cross_entropy was given the target %" PRId64 ", out of range for %" PRId64
+                " classes",
+                fault->index, fault->limit);
+}
+
+mten_status faults_agree(struct faults *faults, struct comm *comm, bool pending, struct error *error) {
+    if (!faults->possible) return MTEN_OK;
+    faults->possible = pending;
+    struct fused_fault fault = {0};
+    for (int i = 0; i < COUNT_OF(faults->records) && !fault.found; i++)
+        if (faults->records[i]) TRY(buffer_read(faults->records[i], 0, &fault, sizeof fault, error));
+    if (fault.found) faults_free(faults);
+    return comm_agree(comm, describe(&fault, error), error);
+}
+
+void faults_free(struct faults *faults) {
+    for (int i = 0; i < COUNT_OF(faults->records); i++) {
+        buffer_release(faults->records[i]);
+        faults->records[i] = NULL;
+    }
+}

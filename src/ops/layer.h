@@ -1,0 +1,39 @@
+/* What the lowerings of the layers share. */
+#ifndef OPS_LAYER_H
+#define OPS_LAYER_H
+
+#include "ops/expr.h"
+#include "ops/gradient.h"
+#include "ops/solver.h"
+
+/* Checks that the first `count` operands have one float dtype. */
+mten_status layer_need_floats(const struct builder *builder, int count);
+/* Checks that an operand holds indices; `name` is for the message. */
+mten_status layer_need_indices(const struct builder *builder, int slot, const char *name);
+/* Checks that an operand has that shape. */
+mten_status layer_need_shape(const struct builder *builder, int slot, const char *name,
+                             const mten_shape *shape);
+
+static inline const mten_shape *slot_shape(const struct builder *builder, int slot) {
+    return &slot_layout(builder, slot)->shape;
+}
+
+/* A tensor of at least one dim is rows of this width. */
+static inline int64_t shape_width(const mten_shape *shape) {
+    return shape->length[shape->ndim - 1];
+}
+
+/* Labels in order, with `last` for the last dim. */
+struct labels labels_of_rows(const mten_shape *shape, char last);
+
+struct fused_output {
+    mten_dtype dtype;
+    const struct layout *layout;
+    int *slot;
+};
+
+/* A kernel of kernels/fused.h, on the ranks' boxes. Its dtype is that of the first input. */
+mten_status build_fused(struct builder *builder, const struct fused_action *fused, int input_count,
+                        const int *inputs, int output_count, const struct fused_output *outputs);
+
+#endif

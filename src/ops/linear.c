@@ -1,0 +1,115 @@
+/* The linear layer: rows times a weight that is stored either way round, plus a bias. */
+#include "ops/layer.h"
+#include "ops/views.h"
+
+/* Replaces `*slot` with this rank's box as a matrix, all dims but the last merged. Its layout says Replicate
+ * although it differs between ranks, so it must never move. */
+static mten_status as_local_rows(struct builder *builder, int *slot) {
+    const struct spec *spec = slot_spec(builder, *slot);
+    mten_shape outer = spec->box.shape;
+    outer.ndim--;
+    struct layout rows = layout_replicated(
+        spec->layout.mesh, &MTEN_SHAPE(shape_elements(&outer), shape_width(&spec->box.shape)));
+    return build_reshape(builder, *slot, &rows, slot);
+}
+
+static mten_status transpose(struct builder *builder, int *slot) {
+    const struct layout *layout = slot_layout(builder, *slot);
+    const struct window window = {.from = {1, 0}, .step = {1, 1}};
+    struct layout turned =
+        view_layout(layout, &MTEN_SHAPE(layout->shape.length[1], layout->shape.length[0]), window.from);
+    return build_view(builder, *slot, &window, &turned, slot);
+}
+
+/* The product of the boxes of two matrices, as the box of `layout`. */
+static mten_status multiply(struct builder *builder, const int *slots, const struct layout *layout,
+                            int *product) {
+    const struct spec *a = slot_spec(builder, slots[0]), *b = slot_spec(builder, slots[1]);
+    struct layout local =
+        layout_replicated(layout->mesh, &MTEN_SHAPE(a->box.shape.length[0], b->box.shape.length[1]));
+    struct action *action;
+    TRY(build_one(builder, ACTION_MATMUL, 2, slots, a->dtype, &local, product, &action));
+    return build_reshape(builder, *product, layout, product);
+}
+
+/* The bias is made as Partial as the product, so that it is in one term only. */
+static mten_status add_bias(struct builder *builder, int bias, int *y) {
+    const struct spec *spec = slot_spec(builder, *y);
+    struct layout terms =
+        view_layout(&spec->layout, slot_shape(builder, bias), (int[]){spec->layout.shape.ndim - 1});
+    TRY(build_move(builder, &bias, &terms));
+    mten_dtype compute = dtype_compute(spec->dtype);
+    struct expr expr = expr_begin(builder);
+    int product = expr_load(&expr, *y, compute);
+    int sum = expr_binary(&expr, MAP_ADD, product, expr_load(&expr, bias, compute));
+    return build_map(&expr, expr_cast(&expr, sum, spec->dtype), &spec->layout, y);
+}
+
+static mten_status check_operands(const struct builder *builder, bool transposed, mten_shape *result) {
+    const mten_shape *x = slot_shape(builder, 0), *weight = slot_shape(builder, 1);
+    TRY(layer_need_floats(builder, builder->call->count));
+    if (x->ndim == 0 || weight->ndim != 2 || weight->length[transposed] != shape_width(x))
+        return FAIL_ARGUMENT(builder->error, "needs x[..., in] and a weight %s, not %s and %s",
+                             transposed ? "[out, in]" : "[in, out]", shape_text(x).text,
+                             shape_text(weight).text);
+    *result = *x;
+    result->length[x->ndim - 1] = weight->length[!transposed];
+    if (builder->call->count > 2) TRY(layer_need_shape(builder, 2, "bias", &MTEN_SHAPE(shape_width(result))));
+    return shape_check(result, builder->error);
+}
+
+static mten_status lower_linear(struct builder *builder, const struct op_call *call) {
+    bool transposed = call->attributes->transposed;
+    mten_shape shape;
+    TRY(check_operands(builder, transposed, &shape));
+    int slots[] = {0, 1, 2}, y;
+    struct labels labels[] = {
+        labels_of_rows(&shape, 'k'), transposed ? (struct labels){"nk"} : (struct labels){"kn"}, {"n"}};
+    struct layout layout;
+    TRY(solve(builder,
+              &(struct signature){call->count, slots, labels, labels_of_rows(&shape, 'n'), shape, PASS_NONE},
+              &layout));
+    TRY(as_local_rows(builder, &slots[0]));
+    if (transposed) TRY(transpose(builder, &slots[1]));
+    TRY(multiply(builder, slots, &layout, &y));
+    if (call->count > 2) TRY(add_bias(builder, slots[2], &y));
+    return build_result(builder, y);
+}
+
+/* a[..., m] and b[..., n] give [m, n]: the sum of the outer products of their rows. */
+static mten_status lower_outer_sum(struct builder *builder, const struct op_call *call) {
+    (void)call;
+    const mten_shape *a = slot_shape(builder, 0), *b = slot_shape(builder, 1);
+    int slots[] = {0, 1}, sum;
+    struct labels labels[] = {labels_of_rows(a, 'm'), labels_of_rows(b, 'n')};
+    struct signature signature = {2,        slots, labels, {"mn"}, MTEN_SHAPE(shape_width(a), shape_width(b)),
+                                  PASS_NONE};
+    struct layout layout;
+    TRY(solve(builder, &signature, &layout));
+    TRY(as_local_rows(builder, &slots[0]));
+    TRY(as_local_rows(builder, &slots[1]));
+    TRY(transpose(builder, &slots[0]));
+    TRY(multiply(builder, slots, &layout, &sum));
+    return build_result(builder, sum);
+}
+
+static const struct op op_outer_sum = {
+    .name = "linear_backward", .least = 2, .most = 2, .lower = lower_outer_sum};
+
+static struct term of_linear(const struct backward *b, int input) {
+    bool transposed = b->attributes->transposed;
+    struct term x = b->inputs[0], grad = b->grads[0];
+    if (input == 0)
+        return trace(b, &op_linear, 2, (struct term[]){grad, b->inputs[1]},
+                     &(struct attributes){.transposed = !transposed});
+    if (input == 1) return trace_binary(b, &op_outer_sum, transposed ? grad : x, transposed ? x : grad);
+    return grad;
+}
+
+const struct op op_linear = {.name = "linear",
+                             .least = 2,
+                             .most = 3,
+                             .attributes = HAS_TRANSPOSED,
+                             .optional = HAS_TRANSPOSED,
+                             .lower = lower_linear,
+                             .gradient = &(const struct gradient){of_linear, {READS_1, READS_0}}};

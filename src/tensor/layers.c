@@ -1,0 +1,72 @@
+/* The public calls of the layers. */
+#include "tensor/call.h"
+#include "tensor/handle.h"
+
+static struct argument tensor(mten_tensor *given) {
+    return (struct argument){.tensor = given};
+}
+
+static struct argument real(double value) {
+    return scalar_argument(mten_float(value));
+}
+
+static mten_tensor *call_layer(const struct op *op, int count, const struct argument *arguments,
+                               struct attributes attributes) {
+    return call_one(
+        NULL, &(struct call){.op = op, .count = count, .arguments = arguments, .attributes = &attributes});
+}
+
+static mten_tensor *call_linear(int count, const struct argument *arguments, mten_weight_order order) {
+    bool complete = true;
+    for (int i = 0; i < count; i++)
+        complete &= arguments[i].tensor != NULL;
+    if (complete && order != MTEN_IN_OUT && order != MTEN_OUT_IN) {
+        mten_context *context = arguments[0].tensor->context;
+        context_report(context, "linear",
+                       FAIL_ARGUMENT(&context->error, "%d is not an order of a weight", (int)order));
+        return NULL;
+    }
+    return call_layer(&op_linear, count, arguments, (struct attributes){.transposed = order == MTEN_OUT_IN});
+}
+
+mten_tensor *mten_linear(mten_tensor *x, mten_tensor *weight, mten_weight_order order) {
+    return call_linear(2, (struct argument[]){tensor(x), tensor(weight)}, order);
+}
+
+mten_tensor *mten_linear_bias(mten_tensor *x, mten_tensor *weight, mten_tensor *bias,
+                              mten_weight_order order) {
+    return call_linear(3, (struct argument[]){tensor(x), tensor(weight), tensor(bias)}, order);
+}
+
+mten_tensor *mten_layer_norm(mten_tensor *x, mten_tensor *weight, mten_tensor *bias, double eps) {
+    struct argument arguments[] = {tensor(x), tensor(weight), tensor(bias), real(eps)};
+    return call_layer(&op_layer_norm, 4, arguments, attributes_default());
+}
+
+mten_tensor *mten_rms_norm(mten_tensor *x, mten_tensor *weight, double eps) {
+    struct argument arguments[] = {tensor(x), tensor(weight), real(eps)};
+    return call_layer(&op_rms_norm, 3, arguments, attributes_default());
+}
+
+mten_tensor *mten_embedding(mten_tensor *table, mten_tensor *ids) {
+    return call_binary(&op_embedding, table, ids);
+}
+
+mten_tensor *mten_cross_entropy(mten_tensor *logits, mten_tensor *targets) {
+    return call_binary(&op_cross_entropy, logits, targets);
+}
+
+mten_tensor *mten_attention(mten_tensor *q, mten_tensor *k, mten_tensor *v, bool causal) {
+    struct argument arguments[] = {tensor(q), tensor(k), tensor(v)};
+    return call_layer(&op_attention, 3, arguments, (struct attributes){.causal = causal});
+}
+
+mten_tensor *mten_rotary(mten_tensor *x, int64_t offset, double base) {
+    struct argument arguments[] = {tensor(x), scalar_argument(mten_int(offset)), real(base)};
+    return call_layer(&op_rotary, 3, arguments, attributes_default());
+}
+
+mten_tensor *mten_dropout(mten_tensor *x, double p, uint64_t seed) {
+    struct argument arguments[] = {tensor(x), real(p), scalar_argument(mten_int((int64_t)seed))};
+    return call_layer(&op_dropout, 3, arguments, attributes_default());
+}
