@@ -45,7 +45,10 @@ static enum exit_status print_help(const struct command *command) {
         has_options |= !command->flags[i].required;
     }
     if (has_options) printf(" [OPTION]...");
-    if (command->operands) printf(" %s...", command->operands);
+    if (command->operand_count > 0)
+        printf(" %s", command->operands);
+    else if (command->operands)
+        printf(" %s...", command->operands);
     printf("\n\n%s.\n%s\n", command->summary, command->details);
     for (int i = 0; i < flag_count(command); i++) {
         const struct flag *flag = &command->flags[i];
@@ -77,6 +80,8 @@ static enum exit_status read_flag(const struct command *command, int count, char
 }
 
 static enum exit_status check_complete(const struct command *command, const struct arguments *arguments) {
+    if (command->operand_count > 0 && arguments->operand_count != command->operand_count)
+        return command_fail(command, EXIT_USAGE, "give %s", command->operands);
     if (!command->operands && arguments->operand_count > 0)
         return command_fail(command, EXIT_USAGE, "unexpected argument '%s'", arguments->operands[0]);
     if (command->operands && arguments->operand_count == 0)

@@ -27,10 +27,12 @@ struct command {
     const char *details;  /* whole lines, for the command's own help */
     const char *operands; /* "FILE" if it takes one or more; NULL if none */
     struct flag flags[MAX_FLAGS];
+    int operand_count; /* unless 0, it takes just so many, and `operands` names them all */
     enum exit_status (*run)(const struct arguments *arguments);
 };
 
 extern const struct command run_command, plan_command, info_command;
+extern const struct command inspect_command, merge_command;
 
 /* Reads what follows the command's name, and shows its help or runs it. Reorders `words`. */
 enum exit_status command_main(const struct command *command, int count, char **words);

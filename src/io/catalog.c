@@ -182,6 +182,13 @@ const char *catalog_metadata(const struct catalog *catalog, const char *key) {
     return item ? item->value : NULL;
 }
 
+double catalog_bytes(const struct catalog *catalog) {
+    double bytes = 0;
+    for (int i = 0; i < catalog->piece_count; i++)
+        bytes += (double)catalog_piece_bytes(&catalog->pieces[i]);
+    return bytes;
+}
+
 static uint64_t mix_text(uint64_t hash, const char *text) {
     return XXH3_64bits_withSeed(text, strlen(text), hash);
 }

@@ -33,6 +33,10 @@ struct catalog_piece {
     bool column_major, swapped;
 };
 
+static inline int64_t catalog_piece_bytes(const struct catalog_piece *piece) {
+    return shape_elements(&piece->box.shape) * mten_dtype_bytes(piece->dtype);
+}
+
 /* Its pieces tile it. */
 struct catalog_tensor {
     const char *name;
@@ -69,6 +73,9 @@ void catalog_free(struct catalog *catalog);
 /* These give NULL for what is not there. */
 const struct catalog_tensor *catalog_find(const struct catalog *catalog, const char *name);
 const char *catalog_metadata(const struct catalog *catalog, const char *key);
+
+/* Of all elements. A damaged file may claim more than an integer holds. */
+double catalog_bytes(const struct catalog *catalog);
 
 /* Equal for catalogs that describe the same. */
 uint64_t catalog_fingerprint(const struct catalog *catalog);

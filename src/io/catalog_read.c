@@ -104,7 +104,7 @@ static mten_box relative(const mten_box *outer, const mten_box *inner) {
 static struct file_array array_of(const struct catalog *catalog, const struct catalog_piece *piece,
                                   struct checksum_range *range) {
     const struct catalog_file *file = &catalog->files[piece->file];
-    int64_t bytes = shape_elements(&piece->box.shape) * mten_dtype_bytes(piece->dtype);
+    int64_t bytes = catalog_piece_bytes(piece);
     *range = (struct checksum_range){file->checksums, piece->offset, bytes, piece->first_block};
     return (struct file_array){&file->file,
                                piece->offset,

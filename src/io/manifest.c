@@ -194,7 +194,7 @@ static mten_status place_pieces(const json_t *shards, const struct manifest_tens
                                             .file = (int)shard,
                                             .offset = file->bytes,
                                             .first_block = file->block_count};
-        int64_t bytes = shape_elements(&piece.box.shape) * mten_dtype_bytes(piece.dtype);
+        int64_t bytes = catalog_piece_bytes(&piece);
         file->bytes += bytes;
         file->block_count += ceil_div(bytes, CHECKSUM_BLOCK_BYTES);
         TRY(catalog_add_piece(catalog, &piece, error));

@@ -89,7 +89,7 @@ static mten_status read_box(const struct reading *reading, const json_t *lengths
     if (!io_json_lengths(lengths, &shape->ndim, shape->length))
         return FAIL(error, MTEN_ERROR_IO, "'shape' is not a list of lengths from 0 to 2^56");
     if (shape_check(shape, error) != MTEN_OK) return FAIL(error, MTEN_ERROR_IO, "%s", error->message);
-    if (shape_elements(shape) * mten_dtype_bytes(piece->dtype) != bytes)
+    if (catalog_piece_bytes(piece) != bytes)
         return FAIL(error, MTEN_ERROR_IO, "%s%s does not take the %" PRId64 " bytes of its range",
                     mten_dtype_name(piece->dtype), shape_text(shape).text, bytes);
     const json_t *start = json_object_get(json_object_get(reading->sharding, piece->name), "saved_offsets");
@@ -236,9 +236,7 @@ static bool describe(const struct safetensors_contents *contents, json_t *header
         struct catalog_piece *piece = &contents->pieces[i];
         const mten_shape *shape = &piece->box.shape;
         piece->offset = range[0] = range[1];
-        if (__builtin_add_overflow(range[0], shape_elements(shape) * mten_dtype_bytes(piece->dtype),
-                                   &range[1]))
-            return false;
+        if (__builtin_add_overflow(range[0], catalog_piece_bytes(piece), &range[1])) return false;
         json_t *fields =
             json_pack("{s:s,s:o,s:o}", "dtype", name_of(piece->dtype), "shape",
                       io_json_list(shape->length, shape->ndim), "data_offsets", io_json_list(range, 2));

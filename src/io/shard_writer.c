@@ -28,8 +28,7 @@ mten_status shard_writer_open(struct shard_writer *writer, const char *folder, c
     writer->table = (struct file){-1, writer->table_name};
     for (int i = 0; i < count; i++) {
         pieces[i].first_block = writer->block_count;
-        writer->block_count += ceil_div(
-            shape_elements(&pieces[i].box.shape) * mten_dtype_bytes(pieces[i].dtype), CHECKSUM_BLOCK_BYTES);
+        writer->block_count += ceil_div(catalog_piece_bytes(&pieces[i]), CHECKSUM_BLOCK_BYTES);
     }
     writer->checksums.sums = calloc((size_t)writer->block_count + 1, sizeof *writer->checksums.sums);
     if (!writer->checksums.sums) return FAIL_MEMORY(error);
