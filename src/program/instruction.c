@@ -83,6 +83,19 @@ static mten_status read_requires_grad(const json_t *json, struct instruction *in
     return field_bool(json, &instruction->requires_grad, error);
 }
 
+static mten_status read_path(const json_t *json, struct instruction *instruction, struct error *error) {
+    return field_name(json, &instruction->storage, &instruction->path, error);
+}
+
+static mten_status read_stored_name(const json_t *json, struct instruction *instruction,
+                                    struct error *error) {
+    return field_name(json, &instruction->storage, &instruction->stored_name, error);
+}
+
+static mten_status read_cast(const json_t *json, struct instruction *instruction, struct error *error) {
+    return field_bool(json, &instruction->cast, error);
+}
+
 static mten_status read_locals(const json_t *json, struct instruction *instruction, struct error *error) {
     return field_bool(json, &instruction->locals, error);
 }
@@ -102,6 +115,10 @@ static const struct grammar own_grammars[] = {
      .own = {{"data", read_whole, false}, {"requires_grad", read_requires_grad, true}}},
     {"from_local", INSTRUCTION_FROM_LOCAL, .out = OUT_ONE, .attributes = HAS_SPEC,
      .own = {{"locals", read_parts, false}, {"requires_grad", read_requires_grad, true}}},
+    {"save", INSTRUCTION_SAVE, .most = OP_ANY_COUNT, .own = {{"path", read_path, false}}},
+    {"load", INSTRUCTION_LOAD, .out = OUT_ONE, .attributes = HAS_MESH | HAS_DTYPE | HAS_PLACEMENTS,
+     .optional = HAS_DTYPE,
+     .own = {{"path", read_path, false}, {"name", read_stored_name, true}, {"cast", read_cast, true}}},
     {"print", INSTRUCTION_PRINT, .least = 1, .most = 1, .own = {{"locals", read_locals, true}}},
     {"free", INSTRUCTION_FREE, .most = OP_ANY_COUNT},
 };

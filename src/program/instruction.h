@@ -15,6 +15,8 @@ enum instruction_kind {
     INSTRUCTION_MESH,
     INSTRUCTION_TENSOR,
     INSTRUCTION_FROM_LOCAL,
+    INSTRUCTION_SAVE,
+    INSTRUCTION_LOAD,
     INSTRUCTION_PRINT,
     INSTRUCTION_FREE
 };
@@ -46,6 +48,8 @@ struct instruction {
     int part_count; /* one whole value for `tensor`, a part for each position for `from_local` */
     struct instruction_data *parts;
     mten_mesh_options mesh_options;
+    const char *path, *stored_name; /* of a save or load */
+    bool cast;
     bool requires_grad;
     bool locals; /* of a print */
 

@@ -174,6 +174,40 @@ static mten_status execute_from_local(struct replay *replay, const struct instru
     return bind_data(replay, instruction, tensor);
 }
 
+static mten_status save_named(struct replay *replay, const struct instruction *instruction,
+                              mten_named_tensor *tensors) {
+    for (int i = 0; i < instruction->input_count; i++) {
+        tensors[i].name = instruction->inputs[i].name;
+        TRY(find_tensor(replay, tensors[i].name, &tensors[i].tensor));
+    }
+    const char *path = instruction->path, *extension = strrchr(path, '.');
+    if (!extension || strcmp(extension, ".npy") != 0)
+        return mten_checkpoint_save(replay->output.context, path, instruction->input_count, tensors, NULL);
+    if (instruction->input_count == 1) return mten_npy_save(tensors->tensor, path);
+    return FAIL_ARGUMENT(error_of(replay), "save: a .npy file holds one tensor, not %d",
+                         instruction->input_count);
+}
+
+static mten_status execute_save(struct replay *replay, const struct instruction *instruction) {
+    mten_named_tensor *tensors = calloc((size_t)instruction->input_count + 1, sizeof *tensors);
+    mten_status status = tensors ? save_named(replay, instruction, tensors) : FAIL_MEMORY(error_of(replay));
+    free(tensors);
+    return status;
+}
+
+static mten_status execute_load(struct replay *replay, const struct instruction *instruction) {
+    const struct attributes *given = &instruction->attributes;
+    const mten_load_options options = {
+        .size = sizeof options, .dtype = given->dtype, .cast = instruction->cast};
+    mten_mesh *mesh = NULL;
+    TRY(find_mesh(replay, instruction->mesh, &mesh));
+    mten_checkpoint *checkpoint = mten_checkpoint_open(replay->output.context, instruction->path);
+    mten_tensor *tensor =
+        mten_checkpoint_load(checkpoint, instruction->stored_name, mesh, given->placements, &options);
+    mten_checkpoint_close(checkpoint);
+    return bind_data(replay, instruction, tensor);
+}
+
 static mten_status execute_print(struct replay *replay, const struct instruction *instruction) {
     const char *name = instruction->inputs[0].name;
     mten_tensor *tensor = NULL;
@@ -197,6 +231,8 @@ mten_status replay_execute(struct replay *replay, const struct instruction *inst
     case INSTRUCTION_MESH: return execute_mesh(replay, instruction);
     case INSTRUCTION_TENSOR: return execute_tensor(replay, instruction);
     case INSTRUCTION_FROM_LOCAL: return execute_from_local(replay, instruction);
+    case INSTRUCTION_SAVE: return execute_save(replay, instruction);
+    case INSTRUCTION_LOAD: return execute_load(replay, instruction);
     case INSTRUCTION_PRINT: return execute_print(replay, instruction);
     case INSTRUCTION_FREE: return execute_free(replay, instruction);
     case INSTRUCTION_NOTHING: break;
