@@ -6,3 +6,19 @@ target_compile_definitions(checkpoint_rig INTERFACE DATA_FOLDER="${CMAKE_CURRENT
 meshten_test_program(test_checkpoint_reshard test_reshard.c ../placement/fixture.c)
 target_link_libraries(test_checkpoint_reshard PRIVATE checkpoint_rig)
 meshten_test(checkpoint_reshard COMMAND test_checkpoint_reshard RANKS 1 3 4 CUDA_RANKS 3)
+
+meshten_test_program(test_checkpoint_files test_files.c)
+target_link_libraries(test_checkpoint_files PRIVATE checkpoint_rig)
+meshten_test(checkpoint_files COMMAND test_checkpoint_files RANKS 3)
+
+meshten_test_program(test_checkpoint_crash test_crash.c faults.c)
+target_link_libraries(test_checkpoint_crash PRIVATE checkpoint_rig)
+foreach(call pwrite fsync mkdir rename renameat2 unlinkat rmdir)
+  target_link_options(test_checkpoint_crash PRIVATE LINKER:--wrap=${call})
+endforeach()
+meshten_test(checkpoint_crash COMMAND test_checkpoint_crash RANKS 0 3)
+
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+set(places ${PROJECT_SOURCE_DIR} $<TARGET_FILE:meshten_tool>)
+meshten_test(checkpoint_kill COMMAND sh ${here}/test_kill.sh ${places} $<TARGET_FILE:test_checkpoint_crash>)
+meshten_test(checkpoint_tool COMMAND sh ${here}/test_tool.sh ${places})
