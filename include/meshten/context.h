@@ -2,7 +2,8 @@
  *
  * Programs are SPMD. A *collective* call is made by every rank of the context, with the same arguments and in
  * the same order, also by ranks outside a tensor's mesh. A *local* call may be made by any rank alone. One
- * thread uses a context at a time. */
+ * thread uses a context at a time. Ranks whose collective calls differ get MTEN_ERROR_COMM when they next
+ * exchange data; over NCCL that takes MTEN_CHECK_CALLS=1. */
 #ifndef MESHTEN_CONTEXT_H
 #define MESHTEN_CONTEXT_H
 
@@ -32,7 +33,8 @@ typedef struct mten_context_options {
     struct CUstream_st *cuda_stream;
     bool adopt_stream;
 
-    /* Carries device data. It has the context's ranks, in the same order, and stays the caller's. */
+    /* Carries device data. It has the context's ranks, in the same order, and stays the caller's. It is
+     * aborted (ncclCommAbort) if a failure leaves our work stuck on it. */
     struct ncclComm *nccl_comm;
 
     /* The most that this rank holds on its device; ranks may differ. Tensors past that go to host memory, and
@@ -42,7 +44,8 @@ typedef struct mten_context_options {
 } mten_context_options;
 
 /* Collective over the whole job; without mpirun the job is one rank. Starts MPI unless the caller has, and
- * then ends it at exit. `options` may be NULL. On failure every rank gets NULL, and mten_last_error(NULL)
+ * then ends it at exit. That MPI is MPI_THREAD_SERIALIZED: one thread at a time may call it, the library
+ * included. `options` may be NULL. On failure every rank gets NULL, and mten_last_error(NULL)
  * says why. */
 MTEN_API mten_context *mten_context_create(const mten_context_options *options);
 

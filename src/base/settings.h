@@ -15,6 +15,7 @@ struct settings {
     int64_t lazy;                          /* whether a context starts in lazy mode */
     int64_t graph_nodes;                   /* a lazy graph of this size runs by itself */
     int64_t transport;                     /* an enum transport_choice: what carries device data */
+    int64_t check_calls;                   /* whether the ranks compare their calls before NCCL work */
     int64_t message_bytes;                 /* the most that one MPI call carries */
     int64_t staging_bytes;                 /* the most that one round of a redistribution stages, each way */
     int64_t tf32;                          /* whether f32 products on CUDA may use TF32 */

@@ -18,7 +18,7 @@ struct relay {
     struct message messages[];
 };
 
-static mten_status relay_create(struct comm *comm, const char *name, int tag, int64_t bytes,
+static mten_status relay_create(struct comm *comm, const char *name, struct stamp stamp, int64_t bytes,
                                 struct relay **result, struct error *error) {
     TRY(comm_health(comm, error));
     size_t each_way = 2 * (size_t)comm->fan_out;
@@ -26,7 +26,7 @@ static mten_status relay_create(struct comm *comm, const char *name, int tag, in
     if (!relay) return FAIL_MEMORY(error);
     relay->comm = comm;
     relay->exchange = (struct exchange){.name = name,
-                                        .tag = tag,
+                                        .stamp = stamp,
                                         .call_bytes = CALL_BYTES,
                                         .sends = relay->messages,
                                         .receives = relay->messages + each_way};
@@ -83,11 +83,11 @@ static mten_status gather_blocks(struct relay *relay, int64_t bytes, struct erro
     return MTEN_OK;
 }
 
-mten_status comm_all_gather_as(struct comm *comm, const char *name, int tag, const void *mine, void *all,
-                               int64_t bytes, struct error *error) {
+mten_status comm_all_gather_as(struct comm *comm, const char *name, struct stamp stamp, const void *mine,
+                               void *all, int64_t bytes, struct error *error) {
     if (bytes == 0) return MTEN_OK;
     struct relay *relay;
-    TRY(relay_create(comm, name, tag, bytes * comm->world.size, &relay, error));
+    TRY(relay_create(comm, name, stamp, bytes * comm->world.size, &relay, error));
     memcpy(relay->data + comm->rank * bytes, mine, (size_t)bytes);
     mten_status status = gather_blocks(relay, bytes, error);
     if (status == MTEN_OK) memcpy(all, relay->data, (size_t)(bytes * comm->world.size));
@@ -97,7 +97,19 @@ mten_status comm_all_gather_as(struct comm *comm, const char *name, int tag, con
 
 mten_status comm_all_gather(struct comm *comm, const void *mine, void *all, int64_t bytes,
                             struct error *error) {
-    return comm_all_gather_as(comm, "an agreement", comm_next_tag(comm), mine, all, bytes, error);
+    const char *name = "an agreement";
+    return comm_all_gather_as(comm, name, comm_next_stamp(comm, name, (uint64_t)bytes), mine, all, bytes,
+                              error);
+}
+
+mten_status comm_compare_stamps(struct comm *comm, const char *name, struct stamp stamp,
+                                struct error *error) {
+    struct relay *relay;
+    TRY(relay_create(comm, name, stamp, comm->world.size, &relay, error));
+    relay->data[comm->rank] = 0;
+    mten_status status = gather_blocks(relay, 1, error);
+    relay_destroy(relay);
+    return status;
 }
 
 /* Down a tree whose nodes are numbered from the root. */
@@ -116,7 +128,9 @@ mten_status comm_broadcast(struct comm *comm, void *data, int64_t bytes, int roo
         return FAIL_ARGUMENT(error, "rank %d is not one of the job's %d", root, comm->world.size);
     if (bytes == 0) return MTEN_OK;
     struct relay *relay;
-    TRY(relay_create(comm, "a broadcast", comm_next_tag(comm), bytes, &relay, error));
+    const char *name = "a broadcast";
+    struct stamp stamp = comm_next_stamp(comm, name, journal_mix((uint64_t)bytes, (uint64_t)root));
+    TRY(relay_create(comm, name, stamp, bytes, &relay, error));
     if (comm->rank == root) memcpy(relay->data, data, (size_t)bytes);
     mten_status status = pass_down(relay, bytes, root, error);
     if (status == MTEN_OK && comm->rank != root) memcpy(data, relay->data, (size_t)bytes);

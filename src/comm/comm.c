@@ -48,7 +48,7 @@ static mten_status find_machines(struct comm *comm, struct error *error) {
 static mten_status join(struct comm *comm, MPI_Comm parent, struct error *error) {
     int *tag_limit, found = 0;
     TRY_MPI(comm, MPI_Comm_get_attr, MPI_COMM_WORLD, MPI_TAG_UB, &tag_limit, &found);
-    comm->tag_count = (uint64_t)(found ? *tag_limit : TAG_LIMIT_LEAST) + 1 - TAG_FIRST_FREE;
+    comm->tag_count = (int64_t)(found ? *tag_limit : TAG_LIMIT_LEAST) + 1 - TAG_FIRST_FREE;
     TRY_MPI(comm, MPI_Comm_rank, parent, &comm->rank);
     TRY_MPI(comm, MPI_Comm_size, parent, &comm->world.size);
     comm->world.machine = comm->machines = calloc((size_t)comm->world.size, sizeof *comm->machines);
@@ -63,14 +63,16 @@ mten_status comm_create(const void *mpi_comm, const struct settings *settings, s
     TRY(process_need_mpi(!mpi_comm, error));
     MPI_Comm parent = mpi_comm ? *(const MPI_Comm *)mpi_comm : MPI_COMM_WORLD;
     TRY(check_parent(parent, error));
-    struct comm *made = malloc(sizeof *made);
+    struct comm *made = calloc(1, sizeof *made);
     if (!made) return FAIL_MEMORY(error);
-    *made = (struct comm){.mpi = MPI_COMM_NULL,
-                          .settings = settings,
-                          .first_settings = *settings,
-                          .fan_out = FAN_OUT,
-                          .host = {.ops = &mpi_transport_ops, .name = "mpi", .comm = made},
-                          .incoming_request = MPI_REQUEST_NULL};
+    made->mpi = MPI_COMM_NULL;
+    made->settings = settings;
+    made->first_settings = *settings;
+    made->fan_out = FAN_OUT;
+    made->doing = "no collective";
+    made->host = (struct transport){.ops = &mpi_transport_ops, .name = "mpi", .comm = made};
+    made->notices = (struct mailbox){.tag = TAG_NOTICE, .request = MPI_REQUEST_NULL};
+    made->accounts = (struct mailbox){.tag = TAG_ACCOUNT, .request = MPI_REQUEST_NULL};
     process_list(made);
     mten_status status = join(made, parent, error);
     if (status == MTEN_OK) {
@@ -83,21 +85,24 @@ mten_status comm_create(const void *mpi_comm, const struct settings *settings, s
 }
 
 /* A rank that has to wait here tells the others, in case they are in a call that it will never make. Those
- * notices are counted and read, since a message left unread could reach a later communicator. */
+ * notices, like accounts, are all read, since a message left unread could reach a later communicator. */
 static mten_status meet_to_leave(struct comm *comm, char *told, struct error *error) {
     if (!told) return FAIL_MEMORY(error);
-    const char *name = "leaving the context";
+    const char *name = "the context's end";
     char mine = 0;
     comm->farewell = FAREWELL_SILENT;
-    TRY(comm_all_gather_as(comm, name, TAG_FAREWELL, &mine, told, 1, error));
+    TRY(comm_all_gather_as(comm, name, (struct stamp){0}, &mine, told, 1, error));
     mine = comm->farewell == FAREWELL_TOLD ? 1 : 0;
-    comm->farewell = FAREWELL_NONE;
-    TRY(comm_all_gather_as(comm, name, TAG_FAREWELL, &mine, told, 1, error));
+    comm->farewell = FAREWELL_MET;
+    for (struct patience patience = {0}; comm->letters;)
+        TRY(comm_pause(comm, &patience, -1, error));
+    TRY(comm_all_gather_as(comm, name, (struct stamp){0}, &mine, told, 1, error));
     int notices = 0;
     for (int peer = 0; peer < comm->world.size; peer++)
         notices += peer != comm->rank && told[peer];
-    for (struct patience patience = {0}; comm->departures < notices;)
-        TRY(comm_pause(comm, &patience, error));
+    for (struct patience patience = {0};
+         comm->departures < notices || comm->accounts.request != MPI_REQUEST_NULL;)
+        TRY(comm_pause(comm, &patience, -1, error));
     return MTEN_OK;
 }
 
@@ -150,8 +155,18 @@ int comm_local_size(const struct comm *comm) {
     return comm->local_size;
 }
 
-int comm_next_tag(struct comm *comm) {
-    return TAG_FIRST_FREE + (int)(comm->tags_taken++ % comm->tag_count);
+struct journal *comm_journal(struct comm *comm) {
+    return &comm->journal;
+}
+
+struct stamp comm_next_stamp(struct comm *comm, const char *name, uint64_t detail) {
+    uint64_t hash = comm->recent[comm->stamp_count++ % RECENT_STAMPS].hash;
+    hash = journal_mix(hash, journal_hash_at(&comm->journal, comm->journal.count));
+    hash = journal_mix(journal_mix_name(hash, name), detail);
+    comm->recent[comm->stamp_count % RECENT_STAMPS] =
+        (struct stamp_record){hash, name, comm->journal.count, 0};
+    comm->doing = name;
+    return (struct stamp){comm->stamp_count, hash};
 }
 
 void comm_report(struct text *text) {

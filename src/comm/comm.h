@@ -7,6 +7,7 @@
 #include "mesh/mesh.h"
 
 struct comm;
+struct journal;
 
 /* Collective. Duplicates `*mpi_comm` (an MPI_Comm), or with NULL takes the whole job and starts MPI if nobody
  * has; without mpirun that is one rank. MPI that was started here ends when the process exits, so contexts
@@ -24,6 +25,10 @@ const struct world *comm_world(const struct comm *comm);
 /* Among the ranks of this machine. */
 int comm_local_rank(const struct comm *comm);
 int comm_local_size(const struct comm *comm);
+
+/* Where the layers above enter their collective calls. Ranks whose journals differ fail when they next meet.
+ */
+struct journal *comm_journal(struct comm *comm);
 
 /* Collective. If any rank passes a failure, described in `error`, all return that of the lowest such rank;
  * unless every rank had that same message, it is prefixed with "on rank N". */
@@ -48,6 +53,10 @@ const char *comm_transport_name(const struct comm *comm, mten_device device);
 /* Local. Tells the peers that this rank has failed, and aborts NCCL work in flight. Later calls do nothing.
  */
 void comm_announce_failure(struct comm *comm, const struct error *cause);
+
+/* Local, before the failure is announced. Adds to the message of a time-out the last calls and, where NCCL is
+ * stuck, the collective and the ranks that are not waiting too. The device is entered. */
+void comm_explain_timeout(struct comm *comm, struct error *error);
 
 /* Lines for `meshten info`: the versions of MPI and NCCL. Needs no MPI_Init. */
 void comm_report(struct text *text);

@@ -12,6 +12,8 @@ static const double sleep_after_seconds = 0.1;
 static const double notice_send_seconds = 0.5;
 /* Ranks usually leave together, and then they spare each other the notices. */
 static const double silent_farewell_seconds = 0.5;
+/* Ranks that disagree may each wait for the other with no data passing, so a long wait is looked into. */
+static const double inquire_after_seconds = 0.25;
 
 double patience_pause(struct patience *patience) {
     if (patience->polls < SPINS) {
@@ -48,7 +50,7 @@ mten_status comm_check_mpi(struct comm *comm, int result, const char *call, stru
 
 /* Errors are ignored: a peer that cannot be reached has its time-out. */
 static void send_notice(struct comm *comm, struct notice *notice) {
-    notice->tags_taken = comm->tags_taken;
+    notice->stamp_count = comm->stamp_count;
     int bytes = (int)(offsetof(struct notice, cause.message) + strlen(notice->cause.message) + 1);
     MPI_Request *requests = comm->notice_requests;
     int count = 0, done = 0;
@@ -84,42 +86,47 @@ static void take_notice(struct comm *comm, int rank, const struct notice *notice
     if (notice->cause.status != MTEN_OK) {
         error_set(&comm->failure, MTEN_ERROR_COMM, "rank %d failed: %s", rank, notice->cause.message);
         comm->peers_know = true;
-    } else if (comm->departures++ == 0 || notice->tags_taken < comm->departed_tags) {
+    } else if (comm->departures++ == 0 || notice->stamp_count < comm->departed_stamps) {
         comm->departed_rank = rank;
-        comm->departed_tags = notice->tags_taken;
+        comm->departed_stamps = notice->stamp_count;
     }
 }
 
-/* No receive is posted until a notice is there, so none is pending if the caller finalises MPI. */
-static mten_status read_notice(struct comm *comm, struct error *error) {
+/* No receive is posted until a message is there, so none is pending if the caller finalises MPI. */
+mten_status mailbox_poll(struct comm *comm, struct mailbox *mailbox, void *room, int bytes, bool *arrived,
+                         struct error *error) {
     int found = 0;
-    if (comm->incoming_request == MPI_REQUEST_NULL) {
+    *arrived = false;
+    if (mailbox->request == MPI_REQUEST_NULL) {
         MPI_Status status;
-        int result = MPI_Iprobe(MPI_ANY_SOURCE, TAG_NOTICE, comm->mpi, &found, &status);
+        int result = MPI_Iprobe(MPI_ANY_SOURCE, mailbox->tag, comm->mpi, &found, &status);
         if (result != MPI_SUCCESS || !found) return comm_check_mpi(comm, result, "MPI_Iprobe", error);
-        comm->incoming_rank = status.MPI_SOURCE;
-        result = MPI_Irecv(&comm->incoming, sizeof comm->incoming, MPI_BYTE, status.MPI_SOURCE, TAG_NOTICE,
-                           comm->mpi, &comm->incoming_request);
+        mailbox->sender = status.MPI_SOURCE;
+        result =
+            MPI_Irecv(room, bytes, MPI_BYTE, mailbox->sender, mailbox->tag, comm->mpi, &mailbox->request);
         TRY(comm_check_mpi(comm, result, "MPI_Irecv", error));
     }
-    TRY(comm_check_mpi(comm, MPI_Test(&comm->incoming_request, &found, MPI_STATUS_IGNORE), "MPI_Test",
-                       error));
-    if (found) take_notice(comm, comm->incoming_rank, &comm->incoming);
+    TRY(comm_check_mpi(comm, MPI_Test(&mailbox->request, &found, MPI_STATUS_IGNORE), "MPI_Test", error));
+    *arrived = found;
     return MTEN_OK;
 }
 
 mten_status comm_listen(struct comm *comm, struct error *error) {
     TRY(comm_health(comm, error));
     if (comm->world.size == 1 || comm->mpi == MPI_COMM_NULL || process_mpi_ended()) return MTEN_OK;
-    TRY(read_notice(comm, error));
+    TRY(dispute_listen(comm, error));
+    TRY(comm_health(comm, error));
+    bool arrived;
+    TRY(mailbox_poll(comm, &comm->notices, &comm->incoming, sizeof comm->incoming, &arrived, error));
+    if (arrived) take_notice(comm, comm->notices.sender, &comm->incoming);
     /* A rank may well leave while others finish the last call. It is missed only by a later one. */
-    if (comm->failure.status == MTEN_OK && comm->departures > 0 && comm->tags_taken > comm->departed_tags)
+    if (comm->failure.status == MTEN_OK && comm->departures > 0 && comm->stamp_count > comm->departed_stamps)
         error_set(&comm->failure, MTEN_ERROR_COMM,
                   "rank %d exited or destroyed its context before this collective call", comm->departed_rank);
     return comm_health(comm, error);
 }
 
-mten_status comm_pause(struct comm *comm, struct patience *patience, struct error *error) {
+mten_status comm_pause(struct comm *comm, struct patience *patience, int peer, struct error *error) {
     double waited = patience_pause(patience);
     if (waited == 0) return MTEN_OK;
     TRY(comm_listen(comm, error));
@@ -127,6 +134,8 @@ mten_status comm_pause(struct comm *comm, struct patience *patience, struct erro
         comm->farewell = FAREWELL_TOLD;
         send_notice(comm, &comm->departure);
     }
+    bool inquires = waited > inquire_after_seconds && peer >= 0 && comm->farewell != FAREWELL_MET;
+    if (inquires && patience->asked != peer + 1 && dispute_inquire(comm, peer)) patience->asked = peer + 1;
     if (waited <= comm->settings->timeout) return MTEN_OK;
     return FAIL(error, MTEN_ERROR_TIMEOUT, "timed out after %g s (MTEN_TIMEOUT)", comm->settings->timeout);
 }

@@ -1,40 +1,57 @@
-/* Exchanges of host memory over MPI, which only moves bytes. */
+/* Exchanges of host memory over MPI, which only moves bytes. Each message follows its stamp. */
 #include "comm/state.h"
 
 #include "base/util.h"
 
 #include <stdlib.h>
 
-enum { NAMED_PEERS_MAX = 16 };
+enum { TAG_NUMBERS = 1 << 16 }; /* collectives, after which the tags come round */
 
-/* One MPI call's part of a message. */
+/* One MPI call's part of a message, or its stamp. */
 struct request {
     MPI_Request mpi;
     int peer, bytes;
-    bool receives;
+    bool receives, is_stamp;
+    struct stamp stamp;
 };
 
 static int64_t count_requests(const struct message *messages, int count, int64_t limit) {
     int64_t requests = 0;
     for (int i = 0; i < count; i++)
-        requests += messages[i].bytes <= limit ? 1 : ceil_div(messages[i].bytes, limit);
+        requests += 1 + (messages[i].bytes <= limit ? 1 : ceil_div(messages[i].bytes, limit));
     return requests;
+}
+
+/* Stamps meet by their number. Data also needs the same hash, as far as the tags have room: Open MPI 4 writes
+ * past the end of a receive that is matched with a much longer message. */
+static int tag_for(const struct comm *comm, struct stamp stamp, bool of_data) {
+    if (stamp.number == 0) return TAG_FAREWELL;
+    int64_t numbers = min_i64(comm->tag_count, TAG_NUMBERS), hashes = comm->tag_count / numbers;
+    int64_t hash = of_data ? (int64_t)(stamp.hash % (uint64_t)hashes) : 0;
+    return TAG_FIRST_FREE + (int)(stamp.number % numbers * hashes + hash);
+}
+
+/* With `data` NULL it passes the stamp. */
+static mten_status post_request(struct comm *comm, struct exchange *exchange, int peer, void *data, int bytes,
+                                bool receives, struct error *error) {
+    struct request *request = &exchange->requests[exchange->request_count];
+    *request = (struct request){MPI_REQUEST_NULL, peer, bytes, receives, !data, exchange->stamp};
+    if (!data) data = &request->stamp;
+    int tag = tag_for(comm, exchange->stamp, !request->is_stamp);
+    int result = receives ? MPI_Irecv(data, bytes, MPI_BYTE, peer, tag, comm->mpi, &request->mpi)
+                          : MPI_Isend(data, bytes, MPI_BYTE, peer, tag, comm->mpi, &request->mpi);
+    TRY(comm_check_mpi(comm, result, receives ? "MPI_Irecv" : "MPI_Isend", error));
+    exchange->request_count++;
+    return MTEN_OK;
 }
 
 static mten_status post(struct comm *comm, struct exchange *exchange, const struct message *message,
                         bool receives, struct error *error) {
+    TRY(post_request(comm, exchange, message->peer, NULL, sizeof(struct stamp), receives, error));
     int64_t limit = exchange->call_bytes;
-    for (int64_t offset = 0; offset < message->bytes; offset += limit) {
-        struct request *request = &exchange->requests[exchange->request_count];
-        int peer = message->peer, bytes = (int)min_i64(limit, message->bytes - offset);
-        char *data = (char *)message->data + offset;
-        *request = (struct request){MPI_REQUEST_NULL, peer, bytes, receives};
-        int result = receives
-                         ? MPI_Irecv(data, bytes, MPI_BYTE, peer, exchange->tag, comm->mpi, &request->mpi)
-                         : MPI_Isend(data, bytes, MPI_BYTE, peer, exchange->tag, comm->mpi, &request->mpi);
-        TRY(comm_check_mpi(comm, result, receives ? "MPI_Irecv" : "MPI_Isend", error));
-        exchange->request_count++;
-    }
+    for (int64_t offset = 0; offset < message->bytes; offset += limit)
+        TRY(post_request(comm, exchange, message->peer, (char *)message->data + offset,
+                         (int)min_i64(limit, message->bytes - offset), receives, error));
     return MTEN_OK;
 }
 
@@ -77,21 +94,11 @@ static bool is_over(struct request *request) {
 
 /* Completes the message of a time-out with the peers that have not done their part. */
 static mten_status fail_late(struct comm *comm, struct exchange *exchange, struct error *error) {
-    int late[NAMED_PEERS_MAX + 1], count = 0;
-    for (int64_t i = exchange->completed; i < exchange->request_count && count < COUNT_OF(late); i++) {
-        struct request *request = &exchange->requests[i];
-        bool named = false;
-        for (int j = 0; j < count; j++)
-            named |= late[j] == request->peer;
-        if (!named && (i == exchange->completed || !is_over(request))) late[count++] = request->peer;
-    }
-    struct text peers = {0};
-    for (int i = 0; i < count && i < NAMED_PEERS_MAX; i++)
-        text_add(&peers, "%s%d", i ? ", " : "", late[i]);
-    error_set(error, MTEN_ERROR_TIMEOUT, "%s %s waiting for rank%s %s%s", exchange->name, error->message,
-              count > 1 ? "s" : "", text_string(&peers), count > NAMED_PEERS_MAX ? " and more" : "");
-    text_free(&peers);
-    return comm_fail(comm, error);
+    struct late late = {0};
+    for (int64_t i = exchange->completed; i < exchange->request_count; i++)
+        if (i == exchange->completed || !is_over(&exchange->requests[i]))
+            late_add(&late, exchange->requests[i].peer);
+    return comm_fail_late(comm, exchange->name, &late, error);
 }
 
 /* A message of another length than expected would leave garbage in a tensor. */
@@ -114,12 +121,16 @@ static mten_status mpi_wait(struct transport *transport, struct exchange *exchan
     struct comm *comm = transport->comm;
     if (!exchange->requests) return MTEN_OK;
     TRY(check_usable(comm, error));
+    comm->doing = exchange->name;
     struct patience patience = {0};
     while (exchange->completed < exchange->request_count) {
         int done = 0;
-        TRY(test_request(comm, exchange->name, &exchange->requests[exchange->completed], &done, error));
+        struct request *request = &exchange->requests[exchange->completed];
+        TRY(test_request(comm, exchange->name, request, &done, error));
+        if (done && request->is_stamp && !stamp_equal(request->stamp, exchange->stamp))
+            return dispute_open(comm, exchange->name, request->peer, error);
         exchange->completed += done != 0;
-        mten_status status = done ? MTEN_OK : comm_pause(comm, &patience, error);
+        mten_status status = done ? MTEN_OK : comm_pause(comm, &patience, request->peer, error);
         if (status != MTEN_OK)
             return status == MTEN_ERROR_TIMEOUT ? fail_late(comm, exchange, error) : status;
     }
@@ -129,7 +140,6 @@ static mten_status mpi_wait(struct transport *transport, struct exchange *exchan
 
 /* A send cannot be taken back, nor can a receive that has been matched. */
 static bool mpi_cancel(struct transport *transport, struct exchange *exchange) {
-    (void)transport;
     bool all_over = true;
     for (int64_t i = exchange->completed; i < exchange->request_count && !process_mpi_ended(); i++) {
         struct request *request = &exchange->requests[i];
@@ -138,6 +148,10 @@ static bool mpi_cancel(struct transport *transport, struct exchange *exchange) {
         if (is_over(request) || request->mpi == MPI_REQUEST_NULL) continue;
         MPI_Request_free(&request->mpi);
         all_over = false;
+    }
+    if (!all_over) {
+        comm_keep_for_good(transport->comm, exchange->requests); /* they hold the stamps */
+        exchange->requests = NULL;
     }
     forget_requests(exchange);
     return all_over;

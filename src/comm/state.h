@@ -3,19 +3,48 @@
 #define COMM_STATE_H
 
 #include "base/cache.h"
+#include "comm/journal.h"
 #include "comm/transport.h"
 
 #include <mpi.h>
 
-enum { TAG_NOTICE, TAG_FAREWELL, TAG_FIRST_FREE };
+enum { TAG_NOTICE, TAG_ACCOUNT, TAG_FAREWELL, TAG_FIRST_FREE };
+enum { RECENT_STAMPS = 128, ACCOUNT_TEXT_BYTES = 160, LATE_NAMED = 16 };
 
 /* What a rank tells all others unasked: that it has failed, or with MTEN_OK, that it is leaving. */
 struct notice {
-    uint64_t tags_taken;
+    int64_t stamp_count;
     struct error cause;
 };
 
-enum farewell { FAREWELL_NONE, FAREWELL_SILENT, FAREWELL_TOLD };
+/* What a rank has done lately. The arrays go round, and are indexed by the number of the stamp or call. */
+struct account {
+    int64_t stamp_count, call_count;
+    bool accuses; /* the sender has had data with a foreign stamp from the receiver */
+    char doing[32];
+    uint64_t stamp_hashes[RECENT_STAMPS], call_hashes[JOURNAL_CALLS];
+    char calls[JOURNAL_CALLS][ACCOUNT_TEXT_BYTES];
+};
+
+struct stamp_record {
+    uint64_t hash;
+    const char *name;
+    int64_t call;    /* the last in the journal at the time */
+    uint64_t ticket; /* on STREAM_COMM, behind what was queued for it; or 0 */
+};
+
+/* Takes messages of one tag from any rank. */
+struct mailbox {
+    int tag, sender;
+    MPI_Request request;
+};
+
+/* Peers that did not arrive. One more than are named says that there are more. */
+struct late {
+    int count, ranks[LATE_NAMED + 1];
+};
+
+enum farewell { FAREWELL_NONE, FAREWELL_SILENT, FAREWELL_TOLD, FAREWELL_MET };
 
 struct comm {
     MPI_Comm mpi;
@@ -25,7 +54,10 @@ struct comm {
     struct world world;
     int *machines;
     int fan_out; /* a small agreement passes between at most this many ranks in one stage */
-    uint64_t tags_taken, tag_count;
+    int64_t stamp_count, tag_count;
+    struct stamp_record recent[RECENT_STAMPS];
+    struct journal journal;
+    const char *doing; /* the collective that was last waited for */
 
     struct transport host;
     struct device *device;
@@ -36,12 +68,14 @@ struct comm {
     enum farewell farewell;
 
     struct notice incoming, departure, announcement;
-    MPI_Request incoming_request, *notice_requests; /* [world.size], so that announcing needs no memory */
-    int incoming_rank;
-    bool notices_unsent; /* MPI may still read one */
-    int departures;      /* heard of; then, of the one that had taken the fewest tags: */
+    struct mailbox notices, accounts;
+    struct account account;       /* the one coming in */
+    struct letter *letters;       /* accounts going out that may not have been read */
+    MPI_Request *notice_requests; /* [world.size], so that announcing needs no memory */
+    bool notices_unsent;          /* MPI may still read one */
+    int departures;               /* heard of; then, of the one that had taken the fewest stamps: */
     int departed_rank;
-    uint64_t departed_tags;
+    int64_t departed_stamps;
 
     struct cache kept; /* see comm_keep_for_good */
     struct comm *next; /* in one of the process's lists */
@@ -52,9 +86,9 @@ extern const struct transport_ops mpi_transport_ops;
 /* comm.c: ends the call sequence together with the peers. Returns whether MPI is done with the comm. */
 bool comm_take_leave(struct comm *comm);
 
-/* agree.c: comm_all_gather, with a given tag and a name for errors. */
-mten_status comm_all_gather_as(struct comm *comm, const char *name, int tag, const void *mine, void *all,
-                               int64_t bytes, struct error *error);
+/* agree.c: comm_all_gather, with a given stamp and a name for errors. */
+mten_status comm_all_gather_as(struct comm *comm, const char *name, struct stamp stamp, const void *mine,
+                               void *all, int64_t bytes, struct error *error);
 
 /* process.c */
 
@@ -82,14 +116,36 @@ void comm_tell_failure(struct comm *comm);
 struct patience {
     int polls;
     double since;
+    int asked; /* 1 + the last peer that was sent an account, or 0 */
 };
 
 /* Gives way between two polls, the more the longer they have lasted. Returns those seconds. */
 double patience_pause(struct patience *patience);
 
-/* patience_pause, for a wait on peers. For a time-out it returns MTEN_ERROR_TIMEOUT and the message "timed
- * out after ...", which the caller completes and records. */
-mten_status comm_pause(struct comm *comm, struct patience *patience, struct error *error);
+/* patience_pause, for a wait on `peer`, or with -1 on nobody in particular. For a time-out it returns
+ * MTEN_ERROR_TIMEOUT and the message "timed out after ...", which the caller completes and records. */
+mten_status comm_pause(struct comm *comm, struct patience *patience, int peer, struct error *error);
+
+/* Goes on with receiving a message of at most `bytes` into `room`. */
+mten_status mailbox_poll(struct comm *comm, struct mailbox *mailbox, void *room, int bytes, bool *arrived,
+                         struct error *error);
+
+/* timeout.c */
+
+void late_add(struct late *late, int rank);
+/* Completes and records the time-out of comm_pause. */
+mten_status comm_fail_late(struct comm *comm, const char *name, const struct late *late, struct error *error);
+
+/* dispute.c */
+
+/* Sends the peer an account, in case it will never come. Returns false if that has to be tried again. */
+bool dispute_inquire(struct comm *comm, int peer);
+/* Reads accounts, and records a failure if one shows that the ranks disagree. */
+mten_status dispute_listen(struct comm *comm, struct error *error);
+/* For data with a foreign stamp. Waits for the peer's side of the story, and always fails. */
+mten_status dispute_open(struct comm *comm, const char *name, int peer, struct error *error);
+/* Lists the ranks that are not found waiting in the library within that time. */
+void dispute_call_roll(struct comm *comm, double seconds, struct late *late);
 
 /* cuda/, or no_nccl.c */
 

@@ -13,10 +13,21 @@ struct message {
     int64_t bytes;
 };
 
-/* Messages that pass together. With one tag, those between two ranks match in the order of their starts. */
+/* Names a collective by its number, and by a hash of all that led up to it. Host transports carry it with the
+ * data, and fail rather than deliver data with another. Zero is for leaving the context. */
+struct stamp {
+    int64_t number;
+    uint64_t hash;
+};
+
+static inline bool stamp_equal(struct stamp a, struct stamp b) {
+    return a.number == b.number && a.hash == b.hash;
+}
+
+/* Messages that pass together. With one stamp, those between two ranks match in the order of their starts. */
 struct exchange {
     const char *name; /* for errors; static */
-    int tag;
+    struct stamp stamp;
     int64_t call_bytes; /* the most that one MPI call carries; the same on both sides */
     int send_count, receive_count;
     struct message *sends, *receives; /* read only by `start` */
@@ -81,8 +92,15 @@ struct transport {
 /* What carries data of that device. */
 struct transport *comm_transport(struct comm *comm, mten_device device);
 
-/* A tag that no other call in flight has. Every rank takes tags at the same points of the call sequence. */
-int comm_next_tag(struct comm *comm);
+/* Every rank takes stamps at the same points of the call sequence, with the same static `name` and the same
+ * `detail`, such as a size. */
+struct stamp comm_next_stamp(struct comm *comm, const char *name, uint64_t detail);
+
+/* Collective, for a transport that carries no stamp: fails unless all ranks have come with this one. */
+mten_status comm_compare_stamps(struct comm *comm, const char *name, struct stamp stamp, struct error *error);
+
+/* Notes that work of that collective has just been queued on STREAM_COMM, for the message of a time-out. */
+void comm_note_queued(struct comm *comm, struct stamp stamp);
 
 /* Takes over an allocation that has to outlive a cancelled exchange, and never frees it. */
 void comm_keep_for_good(struct comm *comm, void *allocation);

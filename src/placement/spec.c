@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 enum { STACK_KEY_WORDS = 128 };
 
@@ -36,6 +37,13 @@ static void write_key(mten_dtype dtype, const struct layout *layout, int64_t *ke
     }
 }
 
+/* The key's first word is the mesh's address, so the mesh's contents stand in for it. */
+static uint64_t sign(const struct mesh *mesh, const int64_t *key, size_t key_words) {
+    uint64_t hash = XXH3_64bits_withSeed(mesh->ranks, (size_t)mesh->size * sizeof *mesh->ranks, mesh->device);
+    hash = XXH3_64bits_withSeed(mesh->axes.size, sizeof mesh->axes.size, hash);
+    return XXH3_64bits_withSeed(key + 1, (key_words - 1) * sizeof *key, hash);
+}
+
 static void destroy(struct spec *spec) {
     arena_free(&spec->storage);
     free(spec);
@@ -49,6 +57,7 @@ static mten_status add(struct spec_table *table, mten_dtype dtype, const struct 
                           .table = table,
                           .dtype = dtype,
                           .layout = *layout,
+                          .signature = sign(layout->mesh, key, key_words),
                           .key = (int64_t *)(made + 1),
                           .key_words = key_words};
     memcpy(made->key, key, key_words * sizeof *key);

@@ -20,6 +20,7 @@ struct spec {
     mten_placements placements; /* the same in the user's form */
     bool member;                /* whether the table's rank is in the mesh */
     mten_box box;               /* of the table's rank */
+    uint64_t signature;         /* a hash that is the same on every rank */
     struct arena storage;
     int64_t *key; /* under which the table lists it */
     size_t key_words;

@@ -2,6 +2,7 @@
 #include "redistribute/move.h"
 
 #include "base/util.h"
+#include "comm/journal.h"
 #include "offload/paging.h"
 #include "redistribute/round.h"
 
@@ -12,7 +13,7 @@ enum { SOURCE, TARGET, STAGING, PINNED, ACCESS_COUNT };
 struct move {
     const struct plan *plan;
     struct traffic *traffic;
-    int tag;
+    struct stamp stamp;
     int step;             /* the one under way, or the plan's count at the end */
     struct shadow source; /* of that step, so the result at the end */
     struct shadow target;
@@ -63,7 +64,7 @@ static mten_status prepare_exchanges(struct move *move, struct error *error) {
     rounds->started = rounds->finished = 0;
     for (int slot = 0; slot < rounds->slots; slot++)
         rounds->exchanges[slot] = (struct exchange){.name = step_kind_name(rounds->step->kind),
-                                                    .tag = move->tag,
+                                                    .stamp = move->stamp,
                                                     .call_bytes = rounds->backend->settings->message_bytes,
                                                     .sends = move->messages,
                                                     .receives = move->messages + schedule->send_count};
@@ -129,6 +130,8 @@ static mten_status open_step(struct move *move, struct error *error) {
 
 /* After the last round: on to the second half of an all-reduce, or to the next step. */
 static mten_status turn(struct move *move, struct error *error) {
+    if (move->resolved && move->rounds.transport->on_stream && move->rounds.stream == STREAM_COMM)
+        comm_note_queued(move->rounds.backend->comm, move->stamp);
     move->gathers_reduced = move->resolved && move->rounds.schedule.needs_gather;
     close_rounds(move);
     shadow_release(&move->source);
@@ -160,8 +163,17 @@ static mten_status advance(struct move *move, bool may_wait, struct error *error
     return status;
 }
 
-static bool is_local(const struct plan *plan) {
-    return plan->steps[0].kind == STEP_LOCAL && plan->steps[plan->step_count - 1].kind == STEP_LOCAL;
+/* NCCL compares nothing, so on request the ranks first meet on the host. */
+static mten_status take_stamp(struct move *move, struct error *error) {
+    const struct plan *plan = move->plan;
+    if (!plan_has_traffic(plan)) return MTEN_OK;
+    const struct backend *backend = move->rounds.backend;
+    const struct plan_step *step = &plan->steps[plan->steps[0].kind == STEP_LOCAL];
+    const char *name = step_kind_name(step->kind);
+    move->stamp =
+        comm_next_stamp(backend->comm, name, journal_mix(plan->dtype, (uint64_t)step->peak_elements));
+    bool compares = move->rounds.transport->on_stream && backend->settings->check_calls;
+    return compares ? comm_compare_stamps(backend->comm, name, move->stamp, error) : MTEN_OK;
 }
 
 mten_status move_begin(const struct backend *backend, const struct plan *plan, const struct shadow *from,
@@ -170,7 +182,6 @@ mten_status move_begin(const struct backend *backend, const struct plan *plan, c
     if (!made) return FAIL_MEMORY(error);
     *made = (struct move){.plan = plan,
                           .traffic = traffic,
-                          .tag = is_local(plan) ? 0 : comm_next_tag(backend->comm),
                           .source = shadow_share(from),
                           .rounds = {.backend = backend,
                                      .transport = comm_transport(backend->comm, backend->device->kind),
@@ -180,7 +191,8 @@ mten_status move_begin(const struct backend *backend, const struct plan *plan, c
     /* MPI would hold the buffers until the wait, and take their room from every op in between. Peers count on
      * no progress before then, so each rank can decide this alone. */
     bool waits = memory_has_budget(backend->memory) && !made->rounds.transport->on_stream;
-    mten_status status = waits ? MTEN_OK : advance(made, false, error);
+    mten_status status = take_stamp(made, error);
+    if (status == MTEN_OK && !waits) status = advance(made, false, error);
     if (status == MTEN_OK)
         *move = made;
     else

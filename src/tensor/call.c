@@ -3,6 +3,7 @@
 
 #include "tensor/handle.h"
 #include "tensor/observer.h"
+#include "tensor/sequence.h"
 
 enum { FEW = 4, DESCRIBED_OPERANDS = 4 };
 
@@ -115,6 +116,7 @@ static mten_status perform(mten_context *context, const struct call *call, const
     TRY(op_check_operands(op_call, &context->error));
     TRY(check_result_count(context, call->op->form != FORM_COMMAND, result_count));
     TRY(observers_before(context, call));
+    sequence_note_op(context, call, NULL);
     return observers_after(context, call, command->perform(context, call, results), result_count, results);
 }
 
@@ -136,6 +138,7 @@ static mten_status execute(mten_context *context, const struct call *given, stru
     run.recipe->references++; /* what comes first may prepare other recipes */
     mten_status status = observers_before(context, &call);
     if (status == MTEN_OK) {
+        sequence_note_op(context, &call, run.recipe);
         status = convert_and_run(context, &call, &run, values);
         if (status == MTEN_OK) status = hand_out(context, &call, result_count, values + call.count, results);
         status = observers_after(context, &call, status, result_count, results);

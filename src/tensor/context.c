@@ -1,7 +1,7 @@
 /* Entering and leaving a context, its errors, and what it tells about itself. */
 #include "comm/transport.h"
 #include "tensor/entry.h"
-#include "tensor/handle.h"
+#include "tensor/sequence.h"
 
 #include <meshten/cuda.h>
 
@@ -17,6 +17,8 @@ void context_poison(mten_context *context) {
 mten_status context_report(mten_context *context, const char *name, mten_status status) {
     if (status == MTEN_OK) return MTEN_OK;
     context->failures++;
+    if (status == MTEN_ERROR_TIMEOUT && !context->poison.status)
+        comm_explain_timeout(context->comm, &context->error);
     error_prefix(&context->error, "%s", name);
     enum harm harm = context->engine.harm;
     context->engine.harm = HARM_UNKNOWN;
@@ -98,6 +100,7 @@ mten_status options_copy(void *ours, size_t our_bytes, const void *given, struct
 mten_status mten_sync(mten_context *context) {
     if (!context) return MTEN_ERROR_ARGUMENT;
     TRY(context_enter_as(context, &(struct entry){.kind = ENTRY_SYNC}));
+    sequence_note(context, "sync", NULL);
     mten_status status = engine_flush(&context->engine, &context->error);
     if (status == MTEN_OK) status = memory_sync(context->memory, &context->error);
     if (status == MTEN_OK) status = comm_agree(context->comm, status, &context->error);

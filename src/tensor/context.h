@@ -28,6 +28,7 @@ struct mten_context {
     struct settings settings;
     struct counters counters;
     struct comm *comm;
+    struct journal *journal; /* the comm's */
     struct memory *memory;
     struct engine engine;
     int rank;

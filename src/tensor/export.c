@@ -1,7 +1,7 @@
 /* Getting at a tensor's elements: copies to host memory, and views. */
 #include "offload/paging.h"
 #include "tensor/entry.h"
-#include "tensor/handle.h"
+#include "tensor/sequence.h"
 
 #include <inttypes.h>
 
@@ -42,6 +42,7 @@ static mten_status gather_on_host(mten_tensor *tensor, const char *name, struct 
 static mten_status read_whole(mten_tensor *tensor, const char *name, void *data, int64_t bytes) {
     mten_context *context = tensor->context;
     struct value *whole = tensor->host_copy;
+    sequence_note(context, name, tensor);
     if (!whole) {
         TRY(gather_on_host(tensor, name, &whole));
         /* Under a budget, copies that no limit counts are not kept. */

@@ -4,6 +4,7 @@
 #include "ops/builder.h"
 #include "tensor/handle.h"
 #include "tensor/observer.h"
+#include "tensor/sequence.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -58,6 +59,7 @@ static mten_status fill(const struct shadow *shadow, const mten_box *box, const 
 /* Collective. Takes over the shadow. */
 static mten_status agree_on_value(mten_context *context, struct spec *spec, struct shadow *shadow,
                                   mten_status status, struct value **value) {
+    journal_add_result(sequence_note(context, "import", NULL), spec);
     status = comm_agree(context->comm, status, &context->error);
     if (status == MTEN_OK) return value_create(spec, shadow, value, &context->error);
     shadow_release(shadow);

@@ -1,10 +1,11 @@
 /* The public calls of lazy mode. */
 #include "tensor/entry.h"
-#include "tensor/handle.h"
+#include "tensor/sequence.h"
 
 mten_status mten_context_set_lazy(mten_context *context, bool lazy) {
     if (!context) return MTEN_ERROR_ARGUMENT;
     TRY(context_enter_as(context, &(struct entry){ENTRY_SET_LAZY, .number = lazy}));
+    journal_add_scalar(sequence_note(context, "set_lazy", NULL), mten_bool(lazy));
     context->engine.graph.lazy = lazy;
     return context_leave(context, "set_lazy",
                          lazy ? MTEN_OK : engine_flush(&context->engine, &context->error));
@@ -23,6 +24,9 @@ static mten_status evaluate(mten_context *context, int count, mten_tensor *const
             return FAIL_ARGUMENT(&context->error, "tensor %d belongs to another context", i);
         values[i] = tensors[i]->value;
     }
+    struct journal_entry *entry = sequence_note(context, "evaluate", NULL);
+    for (int i = 0; i < count; i++)
+        journal_add_tensor(entry, tensors[i]->id, values[i]->spec);
     return engine_evaluate(&context->engine, count, values, &context->error);
 }
 

@@ -3,6 +3,7 @@
 #include "tensor/call.h"
 #include "tensor/handle.h"
 #include "tensor/observer.h"
+#include "tensor/sequence.h"
 
 #include <stdlib.h>
 
@@ -91,6 +92,8 @@ static mten_status begin(const struct call *call, mten_request **made) {
     TRY(engine_evaluate(&context->engine, 1, &tensor->value, &context->error));
     TRY(engine_prepare(&context->engine, &op_call, &recipe, &context->error));
     TRY(observers_before(context, call));
+    journal_add_result(sequence_note(context, "redistribute_begin", tensor),
+                       recipe->slots[recipe->results[0]].spec);
     mten_request *request = NULL;
     mten_status status = enlist(context, recipe, tensor->value, &request);
     mten_tensor *result = request ? mten_tensor_retain(request->result) : NULL;
@@ -123,6 +126,7 @@ static void forget(mten_context *context, mten_request *request) {
 
 static mten_status finish(mten_request *request, mten_tensor **tensor) {
     mten_context *context = request->context;
+    sequence_note(context, "redistribute_wait", request->result);
     mten_status status = transit_wait(&request->transit, &request->result->value->shadow, &context->error);
     TRY(engine_judge(&context->engine, status, false));
     handle_publish(request->result);

@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "tensor/handle.h"
 #include "tensor/observer.h"
+#include "tensor/sequence.h"
 
 #include <meshten/mpi.h>
 
@@ -82,6 +83,7 @@ static mten_status compare_settings(mten_context *context, const struct settings
                   {"MTEN_LAZY", settings->lazy},
                   {"MTEN_GRAPH_NODES", settings->graph_nodes},
                   {"MTEN_TRANSPORT", settings->transport},
+                  {"MTEN_CHECK_CALLS", settings->check_calls},
                   {"MTEN_MESSAGE_BYTES", settings->message_bytes},
                   {"MTEN_STAGING_BYTES", settings->staging_bytes}};
     for (size_t i = 0; i < sizeof shared / sizeof *shared; i++) {
@@ -171,6 +173,7 @@ static mten_status start(mten_context *context, const void *mpi_comm, const mten
     struct comm *comm;
     TRY(comm_create(mpi_comm, &context->settings, &comm, &context->error));
     context->comm = comm;
+    context->journal = comm_journal(comm);
     context->rank = comm_rank(comm);
     engine_init(&context->engine, context->rank, comm_world(comm)->size);
     TRY(comm_agree(comm, status, &context->error));
@@ -227,6 +230,7 @@ void mten_context_destroy(mten_context *context) {
     bool abandon = context->poison.status != MTEN_OK;
     handles_free(context);
     observers_free(context);
+    if (context->journal) journal_drop_specs(context->journal);
     engine_free(&context->engine);
     meshes_free(context);
     free_backends(context, abandon);

@@ -56,7 +56,7 @@ static void ranks_do_not_meet(void **state) {
     open_comm(state);
     int64_t mine = 0, all[3];
     assert_int_equal(comm_all_gather(comm, &mine, all, rank == 1 ? 4 : 8, &error), MTEN_ERROR_COMM);
-    assert_contains(error.message, "the ranks are not making the same call");
+    assert_contains(error.message, "disagree: rank ");
     comm_destroy(comm);
     MPI_Barrier(MPI_COMM_WORLD);
 }

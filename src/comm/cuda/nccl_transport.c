@@ -70,7 +70,7 @@ static mten_status settle(struct nccl *nccl, const struct transport_group *group
     struct comm *comm = nccl->transport.comm;
     struct patience patience = {0};
     while (result == ncclInProgress) {
-        mten_status status = comm_pause(comm, &patience, error);
+        mten_status status = comm_pause(comm, &patience, -1, error);
         if (status == MTEN_ERROR_TIMEOUT) {
             error_set(error, status, "%s %s waiting for NCCL to reach the other ranks", what, error->message);
             comm_fail(comm, error);

@@ -1,0 +1,161 @@
+/* Finding out whether two ranks disagree, and where. A rank that gets data with a foreign stamp, or has
+ * waited long, sends the peer an account of its last calls. A peer reads accounts whenever it waits itself.
+ */
+#include "comm/state.h"
+
+#include "base/util.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* An account on its way to the ranks first, ..., first + count - 1. The sends are synchronous: one that is
+ * complete has been read, so none is left for a later communicator. */
+struct letter {
+    struct letter *next;
+    struct account account;
+    int first, count;
+    MPI_Request requests[];
+};
+
+static void describe_call(const struct comm *comm, int64_t call, char *room) {
+    struct text text = {0};
+    if (call > 0) journal_write_call(&comm->journal, call, &text);
+    snprintf(room, ACCOUNT_TEXT_BYTES, "%s", call > 0 ? text_string(&text) : "the start");
+    text_free(&text);
+}
+
+static void write_account(const struct comm *comm, struct account *account) {
+    account->call_count = comm->journal.count;
+    account->stamp_count = comm->stamp_count;
+    snprintf(account->doing, sizeof account->doing, "%s", comm->doing);
+    for (int i = 0; i < RECENT_STAMPS; i++)
+        account->stamp_hashes[i] = comm->recent[i].hash;
+    for (int64_t call = max_i64(account->call_count - JOURNAL_CALLS + 1, 0); call <= account->call_count;
+         call++) {
+        account->call_hashes[call % JOURNAL_CALLS] = journal_hash_at(&comm->journal, call);
+        describe_call(comm, call, account->calls[call % JOURNAL_CALLS]);
+    }
+}
+
+/* Errors are ignored: the wait has its time-out. */
+static struct letter *send_letter(struct comm *comm, int first, int count, bool accuses) {
+    struct letter *letter = calloc(1, sizeof *letter + (size_t)count * sizeof(MPI_Request));
+    if (!letter) return NULL;
+    write_account(comm, &letter->account);
+    letter->account.accuses = accuses;
+    letter->first = first;
+    letter->count = count;
+    for (int i = 0; i < count; i++)
+        if (first + i == comm->rank ||
+            MPI_Issend(&letter->account, sizeof letter->account, MPI_BYTE, first + i, TAG_ACCOUNT, comm->mpi,
+                       &letter->requests[i]) != MPI_SUCCESS)
+            letter->requests[i] = MPI_REQUEST_NULL;
+    letter->next = comm->letters;
+    return comm->letters = letter;
+}
+
+static bool was_read(struct letter *letter) {
+    int done = 0;
+    MPI_Testall(letter->count, letter->requests, &done, MPI_STATUSES_IGNORE);
+    return done;
+}
+
+/* A peer that is always last never waits, so it gets no second letter before it has read the first. */
+bool dispute_inquire(struct comm *comm, int peer) {
+    for (const struct letter *letter = comm->letters; letter; letter = letter->next)
+        if (letter->first == peer) return false;
+    return send_letter(comm, peer, 1, false) != NULL;
+}
+
+/* The first call at which the hashes differ, among those that both ranks remember; or 0. */
+static int64_t first_difference(const struct journal *mine, const struct account *theirs, bool *is_exact) {
+    int64_t oldest = max_i64(max_i64(mine->count, theirs->call_count) - JOURNAL_CALLS + 1, 1);
+    for (int64_t call = oldest; call <= min_i64(mine->count, theirs->call_count); call++) {
+        *is_exact = call == 1 || call > oldest;
+        if (journal_hash_at(mine, call) != theirs->call_hashes[call % JOURNAL_CALLS]) return call;
+    }
+    return 0;
+}
+
+static bool stamps_differ(const struct comm *comm, const struct account *theirs) {
+    int64_t common = min_i64(comm->stamp_count, theirs->stamp_count);
+    return max_i64(comm->stamp_count, theirs->stamp_count) - common < RECENT_STAMPS &&
+           comm->recent[common % RECENT_STAMPS].hash != theirs->stamp_hashes[common % RECENT_STAMPS];
+}
+
+/* One rank's part of a verdict. */
+struct party {
+    int rank;
+    const char *doing, *call;
+    int64_t call_count;
+};
+
+static void judge(struct comm *comm, int peer, const struct account *theirs) {
+    bool is_exact = false;
+    int64_t call = first_difference(&comm->journal, theirs, &is_exact);
+    if (!call && !theirs->accuses && !stamps_differ(comm, theirs)) return;
+    is_exact &= call > 0;
+    char my_call[ACCOUNT_TEXT_BYTES];
+    describe_call(comm, is_exact ? call : comm->journal.count, my_call);
+    const struct party parties[] = {{comm->rank, comm->doing, my_call, comm->journal.count},
+                                    {peer, theirs->doing,
+                                     theirs->calls[(is_exact ? call : theirs->call_count) % JOURNAL_CALLS],
+                                     theirs->call_count}};
+    const struct party *a = &parties[peer < comm->rank], *b = &parties[peer > comm->rank];
+    if (is_exact)
+        error_set(&comm->failure, MTEN_ERROR_COMM,
+                  "ranks %d and %d disagree at call %" PRId64 ": rank %d called %s, and rank %d called %s%s",
+                  a->rank, b->rank, call, a->rank, a->call, b->rank, b->call,
+                  strcmp(a->call, b->call) ? "" : ", with another mesh, attribute or later operand");
+    else
+        error_set(&comm->failure, MTEN_ERROR_COMM,
+                  "ranks %d and %d disagree%s: rank %d is in %s after call %" PRId64
+                  ", %s, and rank %d is in %s after call %" PRId64 ", %s",
+                  a->rank, b->rank, call ? " since a call too old to name" : "", a->rank, a->doing,
+                  a->call_count, a->call, b->rank, b->doing, b->call_count, b->call);
+}
+
+mten_status dispute_listen(struct comm *comm, struct error *error) {
+    for (struct letter **link = &comm->letters, *letter; (letter = *link);) {
+        if (!was_read(letter)) {
+            link = &letter->next;
+            continue;
+        }
+        *link = letter->next;
+        free(letter);
+    }
+    bool arrived;
+    TRY(mailbox_poll(comm, &comm->accounts, &comm->account, sizeof comm->account, &arrived, error));
+    if (arrived && comm->farewell != FAREWELL_MET) judge(comm, comm->accounts.sender, &comm->account);
+    return MTEN_OK;
+}
+
+mten_status dispute_open(struct comm *comm, const char *name, int peer, struct error *error) {
+    comm->doing = name;
+    mten_status status = send_letter(comm, peer, 1, true) ? MTEN_OK : MTEN_ERROR_MEMORY;
+    for (struct patience patience = {0}; status == MTEN_OK;)
+        status = comm_pause(comm, &patience, -1, error);
+    if (comm->failure.status != MTEN_OK) return status;
+    char call[ACCOUNT_TEXT_BYTES];
+    describe_call(comm, comm->journal.count, call);
+    error_set(error, MTEN_ERROR_COMM,
+              "ranks %d and %d disagree: rank %d is in %s after %s, and got data of another call", comm->rank,
+              peer, comm->rank, name, call);
+    return comm_fail(comm, error);
+}
+
+void dispute_call_roll(struct comm *comm, double seconds, struct late *late) {
+    struct letter *letter = send_letter(comm, 0, comm->world.size, false);
+    if (!letter) return;
+    comm->letters = letter->next; /* so that listening leaves it alone */
+    struct error ignored;
+    for (struct patience patience = {0}; !was_read(letter) && patience_pause(&patience) < seconds;)
+        dispute_listen(comm, &ignored);
+    for (int rank = 0, done; rank < letter->count; rank++)
+        if (MPI_Test(&letter->requests[rank], &done, MPI_STATUS_IGNORE) != MPI_SUCCESS || !done)
+            late_add(late, rank);
+    letter->next = comm->letters;
+    comm->letters = letter;
+}
