@@ -57,9 +57,10 @@ static mten_status make_results(struct frame *frame, const struct run *run, stru
 
 /* The caller holds the only reference to the target, and the recipe reads it through no other slot. */
 static bool gives_target(const struct run *run) {
-    if (!run->call->in_place || run->inputs[0]->references > 1) return false;
+    const struct value *target = run->call->in_place ? run->inputs[0] : NULL;
+    if (!target || target->references > 1) return false;
     for (int i = 1; i < run->recipe->operand_count; i++)
-        if (run->inputs[i] == run->inputs[0] && run->recipe->slots[i].last_reader >= 0) return false;
+        if (run->inputs[i] == target && run->recipe->slots[i].last_reader >= 0) return false;
     return true;
 }
 

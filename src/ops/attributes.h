@@ -22,7 +22,7 @@ struct attributes {
     mten_shape shape;
     mten_placements placements; /* where optional, a count of 0 is "not given" */
     mten_dims dims;
-    int64_t dim, start, stop, step, reserve;
+    int64_t dim, start, stop, step, reserve, length;
     bool keepdim, causal, transposed;
     double correction;
     struct length_list lengths;
@@ -47,7 +47,8 @@ enum {
     HAS_SPECS = 1 << 13,
     HAS_CAUSAL = 1 << 14,
     HAS_TRANSPOSED = 1 << 15,
-    ATTRIBUTE_COUNT = 16
+    HAS_LENGTH = 1 << 16,
+    ATTRIBUTE_COUNT = 17
 };
 
 enum attribute_type {

@@ -88,7 +88,7 @@ static mten_status lower_grow(struct builder *builder, const struct op_call *cal
     if (call->operands[1].spec) return FAIL_ARGUMENT(builder->error, "the fill must be a scalar");
     int dim;
     TRY(growing_dim(builder, &dim));
-    return append_operand(builder, dim, call->attributes->stop);
+    return append_operand(builder, dim, call->attributes->length);
 }
 
 static mten_status lower_rebalance(struct builder *builder, const struct op_call *call) {
@@ -123,7 +123,7 @@ const struct op op_grow = {.name = "grow",
                            .least = 2,
                            .most = 2,
                            .scalars = 1U << 1,
-                           .attributes = HAS_DIM | HAS_STOP, /* the length to add */
+                           .attributes = HAS_DIM | HAS_LENGTH, /* the length to add */
                            .optional = HAS_DIM,
                            .stores_scalars = true,
                            .lower = lower_grow,

@@ -16,6 +16,7 @@ const struct attribute attribute_table[ATTRIBUTE_COUNT] = {
     {"keepdim", TYPE_BOOL, FIELD(keepdim)},    {"correction", TYPE_FLOAT, FIELD(correction)},
     {"lengths", TYPE_LENGTHS, FIELD(lengths)}, {"specs", TYPE_SPECS, FIELD(specs)},
     {"causal", TYPE_BOOL, FIELD(causal)},      {"transposed", TYPE_BOOL, FIELD(transposed)},
+    {"length", TYPE_INT, FIELD(length)},
 };
 
 bool attributes_copy(const struct attributes *given, unsigned declared, struct arena *arena,

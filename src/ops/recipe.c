@@ -72,7 +72,7 @@ void recipe_finish(struct recipe *recipe) {
 static mten_status lower(struct builder *builder, const struct op_call *call) {
     for (int i = 0, slot; i < call->count; i++)
         TRY(build_slot(builder, call->operands[i].spec, &slot));
-    if (keeps_layout(call)) builder->wanted = slot_layout(builder, 0);
+    if (keeps_layout(call)) builder->wanted = &call->operands[0].spec->layout;
     TRY(call->op->lower(builder, call));
     recipe_finish(builder->recipe);
     return MTEN_OK;

@@ -54,7 +54,7 @@ mten_status mten_push(mten_tensor *growable, mten_tensor *x) {
 
 mten_status mten_grow(mten_tensor *growable, int64_t length) {
     struct argument fill = {.scalar = growable && growable->growable ? growable->grow_fill : mten_int(0)};
-    return call_in_place(&op_grow, growable, fill, &(struct attributes){.stop = length});
+    return call_in_place(&op_grow, growable, fill, &(struct attributes){.length = length});
 }
 
 mten_status mten_rebalance(mten_tensor *growable) {

@@ -160,6 +160,8 @@ mten_request *requests_at(const mten_context *context, int64_t place) {
 }
 
 void requests_free(mten_context *context) {
-    while (context->requests)
-        mten_redistribute_wait(context->requests);
+    for (mten_request *request = context->requests, *next; request; request = next) {
+        next = request->next;
+        mten_redistribute_wait(request);
+    }
 }
