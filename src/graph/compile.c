@@ -124,6 +124,9 @@ static mten_status join_node(struct joiner *joiner, const struct node *node, int
     TRY(join_part(joiner, part, origin, slots));
     for (int i = 0; i < part->result_count; i++)
         value_slots[node->results[i]->number - 1] = slots[part->results[i]];
+    struct slot *joined = joiner->builder.recipe->slots;
+    if (node->in_place && part->results[0] >= part->operand_count)
+        joined[slots[part->results[0]]].original = joined[slots[0]].original;
     return MTEN_OK;
 }
 

@@ -19,21 +19,25 @@ static bool can_donate(const struct frame *frame, const struct action *action, i
 }
 
 /* A slot whose storage a map's output can take over, or -1: the target of an in-place call, else a dying
- * input that fills its buffer. Storage that one output has taken is shared, so no other gets it. */
+ * input that fills its buffer. Storage that one output has taken is shared, so no other gets it. A tensor
+ * that is updated in place keeps its own buffer if it can, since paging learns a buffer's habits. */
 static int find_donor(const struct frame *frame, const struct action *action, int output) {
     if (action->kind != ACTION_MAP) return -1;
     if (frame->gives_target && frame_spec(frame, 0) == frame_spec(frame, action->outputs[output]) &&
         frame_may_overwrite(frame, 0))
         return 0;
+    const struct slot *slots = frame->recipe->slots;
+    int donor = -1;
     for (int i = 0; i < action->input_count; i++) {
         int slot = action->inputs[i];
         const struct shadow *shadow = &frame->shadows[slot];
+        if (donor >= 0 && slots[slot].original != slots[action->outputs[output]].original) continue;
         if (slot >= frame->first_owned && can_donate(frame, action, slot, output) &&
             strides_are_dense(&shadow->shape, shadow->strides) &&
             buffer_bytes(shadow->buffer) == shape_elements(&shadow->shape) * mten_dtype_bytes(shadow->dtype))
-            return slot;
+            donor = slot;
     }
-    return -1;
+    return donor;
 }
 
 static int64_t map_workspace(struct kernels *kernels, const struct action *action,

@@ -162,6 +162,19 @@ static mten_status prepare_frame(struct engine *engine, const struct batch *batc
     return frame->shadows ? MTEN_OK : FAIL_MEMORY(frame->error);
 }
 
+/* For a result that a failure left unmade: what in-place calls were about to turn into it, if that is there.
+ */
+static void salvage(const struct frame *frame, int result, struct value *value) {
+    const struct slot *slots = frame->recipe->slots;
+    for (int slot = result - 1; slot >= slots[result].original && !value->stale; slot--) {
+        if (slots[slot].original != slots[result].original || slots[slot].spec != value->spec ||
+            !frame->shadows[slot].buffer)
+            continue;
+        value->shadow = shadow_share(&frame->shadows[slot]);
+        value->stale = true;
+    }
+}
+
 /* After a failure the results that were finished still get their contents. */
 static mten_status run_joined(struct frame *frame, const struct batch *batch, struct arena *scratch) {
     mten_status status = future_begin(frame, scratch);
@@ -176,7 +189,10 @@ static mten_status run_joined(struct frame *frame, const struct batch *batch, st
         shadow_release(&frame->shadows[failed->outputs[i]]);
     for (int i = 0; i < batch->value_count; i++) {
         const struct shadow *made = &frame->shadows[frame->recipe->results[i]];
-        if (made->buffer) batch->values[i]->shadow = shadow_share(made);
+        if (made->buffer)
+            batch->values[i]->shadow = shadow_share(made);
+        else if (failed)
+            salvage(frame, frame->recipe->results[i], batch->values[i]);
     }
     if (failed) {
         error_prefix(frame->error, "running the pending %s", frame->origins[failed->origin].name);

@@ -14,6 +14,7 @@ struct value {
     /* The user may write the storage at any time, so it is never shared, and in-place ops write it where it
      * is. */
     bool exposed;
+    bool stale; /* its graph failed, and it has the contents from before some in-place ops */
 
     /* In lazy mode. */
     struct node *node; /* what will compute it; NULL once it has its shadow */

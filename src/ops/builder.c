@@ -14,7 +14,7 @@ mten_status build_slot(struct builder *builder, struct spec *spec, int *slot) {
     if (!slots) return FAIL_MEMORY(builder->error);
     recipe->slots = slots;
     *slot = recipe->slot_count++;
-    slots[*slot] = (struct slot){spec ? spec_retain(spec) : NULL, -1};
+    slots[*slot] = (struct slot){spec ? spec_retain(spec) : NULL, -1, *slot};
     return MTEN_OK;
 }
 

@@ -85,6 +85,7 @@ struct action {
 struct slot {
     struct spec *spec; /* NULL for a scalar operand */
     int last_reader;   /* an action; the number of actions for a result */
+    int original;      /* itself; in a joined recipe, the slot that in-place calls have turned into it */
 };
 
 struct recipe {

@@ -61,12 +61,14 @@ mten_status context_enter_local(mten_context *context) {
 /* After a fault of the device nothing on it can be trusted. NCCL is aborted with its work unfinished, so a
  * tensor that looks complete may never have been written. */
 mten_status context_enter_to_read(mten_context *context) {
-    bool in_doubt =
-        context->poison.status == MTEN_ERROR_DEVICE ||
-        (context->engine.cuda.device &&
-         (context->poison.status == MTEN_ERROR_TIMEOUT ||
-          (context->engine.rank_count > 1 && comm_transport(context->comm, MTEN_DEVICE_CUDA)->on_stream)));
-    return in_doubt ? context_enter_local(context) : enter(context);
+    struct device *cuda = context->engine.cuda.device;
+    mten_status poison = context->poison.status;
+    if (!poison || !cuda) return enter(context);
+    bool over_nccl =
+        context->engine.rank_count > 1 && comm_transport(context->comm, MTEN_DEVICE_CUDA)->on_stream;
+    if (over_nccl || poison == MTEN_ERROR_DEVICE) return context_enter_local(context);
+    cuda->watch = NULL; /* no work on the device waits for a peer, so the failure need not end a wait */
+    return enter(context);
 }
 
 mten_status context_leave(mten_context *context, const char *name, mten_status status) {

@@ -22,7 +22,10 @@ static mten_status copy_out(mten_context *context, const struct value *value, vo
         return FAIL_ARGUMENT(&context->error, "%s%s takes %" PRId64 " bytes, and there is room for %" PRId64,
                              mten_dtype_name(spec->dtype), shape_text(&spec->box.shape).text, needed,
                              data ? bytes : 0);
-    return shadow_read(engine_backend(&context->engine, spec), &value->shadow, data, &context->error);
+    TRY(shadow_read(engine_backend(&context->engine, spec), &value->shadow, data, &context->error));
+    if (!value->stale) return MTEN_OK;
+    return FAIL(&context->error, MTEN_ERROR_DATA,
+                "the data was read, but lacks the in-place ops that an earlier failure cut off");
 }
 
 /* The whole value is the user's to find room for, so it lies outside the budget. */
