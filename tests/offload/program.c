@@ -157,9 +157,10 @@ static void offline_execute(struct offline *offline, int at) {
             instruction->next_use[i] < 0 ? PROGRAM_MOST : instruction->next_use[i];
 }
 
-static void offline_release(struct offline *offline) {
+static void offline_release(struct offline *offline, bool step_ends) {
     for (int value = 0; value < offline->program->value_count; value++) {
         if (!offline->resident[value] || offline->next_use[value] < PROGRAM_MOST) continue;
+        if (offline->program->lingers[value] && !step_ends) continue;
         offline->resident[value] = false;
         offline->free_bytes += offline->program->bytes[value];
     }
@@ -173,7 +174,7 @@ int64_t program_offline_bytes(const struct program *program, enum manner manner,
     for (int begin = 0, end; (end = step_end(program, begin)) < program->count; begin = end) {
         for (int at = begin; at < end; at++) {
             offline_execute(&offline, at);
-            if (manner != EAGER_SCOPED || at == end - 1) offline_release(&offline);
+            if (manner != EAGER_SCOPED || at == end - 1) offline_release(&offline, at == end - 1);
         }
         if (program->instructions[begin].step <= 1) offline.moved_bytes = 0;
     }

@@ -20,6 +20,8 @@ struct program {
     int step; /* of the instructions that are being added */
     int count, value_count;
     int64_t bytes[PROGRAM_MOST];
+    bool
+        lingers[PROGRAM_MOST]; /* for the offline schedule: the value is released only at the end of a step */
     struct instruction instructions[PROGRAM_MOST];
 };
 
