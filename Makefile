@@ -3,6 +3,7 @@
 #   make            build everything into $(BUILD)
 #   make demo       multiply sharded matrices on $(RANKS) ranks; pass flags as DEMO_FLAGS='--size 2048'
 #   make test       run the tests; choose some with CTEST_FLAGS='-R npy'
+#   make compare    time meshten beside PyTorch and JAX, if $(PYTHON) has them; CASES='gather chain' ROUNDS=1
 #   make gpu-check  test and time the CUDA back end on a real GPU; GPU_CHECK_FLAGS=--help lists its flags
 #   make gpu-pack   pack what gpu-check needs on a machine with no network and no MPI
 #   make lint       check the format, and run clang-tidy
@@ -14,9 +15,12 @@ RANKS ?= 4
 CMAKE_FLAGS ?=
 CTEST_FLAGS ?=
 DEMO_FLAGS ?=
+PYTHON ?= python3
+ROUNDS ?= 3
+CASES ?=
 GPU_CHECK_FLAGS ?=
 
-.PHONY: all configure demo test gpu-check gpu-pack lint format clean
+.PHONY: all configure demo test compare gpu-check gpu-pack lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -39,6 +43,10 @@ gpu-check:
 
 gpu-pack:
 	scripts/gpu-pack
+
+compare: configure
+	cmake --build '$(BUILD)' --parallel $(JOBS) --target meshten_tool bench_floor
+	'$(PYTHON)' bench/compare.py --build '$(BUILD)' --rounds $(ROUNDS) $(CASES)
 
 # Some sources include generated files, so the build comes first.
 lint: all

@@ -12,3 +12,8 @@ if(MESHTEN_HAS_CUDA)
   add_executable(bench_kernels kernels.c cuda/bare_cuda.c)
   target_link_libraries(bench_kernels PRIVATE meshten_internal)
 endif()
+
+# The limits that `make compare` measures against, for this very CPU.
+add_executable(bench_floor EXCLUDE_FROM_ALL peers/floor.c)
+target_compile_options(bench_floor PRIVATE -O3 -march=native)
+target_link_libraries(bench_floor PRIVATE MPI::MPI_C PkgConfig::CBLAS)

@@ -2,6 +2,7 @@
 #include "command.h"
 
 #include "base/error.h"
+#include "base/settings.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -30,6 +31,18 @@ enum exit_status command_print(const struct command *command, struct text *text)
     return complete ? EXIT_OK : command_fail(command, EXIT_FAILED, "out of memory");
 }
 
+enum exit_status command_open_context(const struct command *command, const char *device, const char *budget,
+                                      mten_context **context) {
+    mten_context_options options = {.size = sizeof options};
+    if (device && strcmp(device, "cpu") != 0 && strcmp(device, "cuda") != 0)
+        return command_fail(command, EXIT_USAGE, "--device is cpu or cuda, not '%s'", device);
+    if (device) options.device = strcmp(device, "cpu") == 0 ? MTEN_DEVICE_CPU : MTEN_DEVICE_CUDA;
+    if (budget && !parse_bytes(budget, &options.budget_bytes))
+        return command_fail(command, EXIT_USAGE, "--budget is bytes, such as 512M, not '%s'", budget);
+    *context = mten_context_create(&options);
+    return *context ? EXIT_OK : command_fail(command, EXIT_FAILED, "%s", mten_last_error(NULL));
+}
+
 static int flag_count(const struct command *command) {
     int count = 0;
     while (count < MAX_FLAGS && command->flags[count].name)
@@ -48,7 +61,7 @@ static enum exit_status print_help(const struct command *command) {
     if (command->operand_count > 0)
         printf(" %s", command->operands);
     else if (command->operands)
-        printf(" %s...", command->operands);
+        printf(command->operands_optional ? " [%s]..." : " %s...", command->operands);
     printf("\n\n%s.\n%s\n", command->summary, command->details);
     for (int i = 0; i < flag_count(command); i++) {
         const struct flag *flag = &command->flags[i];
@@ -84,7 +97,7 @@ static enum exit_status check_complete(const struct command *command, const stru
         return command_fail(command, EXIT_USAGE, "give %s", command->operands);
     if (!command->operands && arguments->operand_count > 0)
         return command_fail(command, EXIT_USAGE, "unexpected argument '%s'", arguments->operands[0]);
-    if (command->operands && arguments->operand_count == 0)
+    if (command->operands && !command->operands_optional && arguments->operand_count == 0)
         return command_fail(command, EXIT_USAGE, "give at least one %s", command->operands);
     for (int i = 0; i < flag_count(command); i++)
         if (command->flags[i].required && !arguments->flags[i])

@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 
+#include <meshten/context.h>
+
 enum exit_status { EXIT_OK = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 
 enum { MAX_FLAGS = 12 };
@@ -26,12 +28,13 @@ struct command {
     const char *summary;  /* one line */
     const char *details;  /* whole lines, for the command's own help */
     const char *operands; /* "FILE" if it takes one or more; NULL if none */
+    bool operands_optional;
     struct flag flags[MAX_FLAGS];
     int operand_count; /* unless 0, it takes just so many, and `operands` names them all */
     enum exit_status (*run)(const struct arguments *arguments);
 };
 
-extern const struct command run_command, plan_command, info_command;
+extern const struct command run_command, bench_command, plan_command, info_command;
 extern const struct command inspect_command, merge_command;
 
 /* Reads what follows the command's name, and shows its help or runs it. Reorders `words`. */
@@ -41,6 +44,13 @@ enum exit_status command_main(const struct command *command, int count, char **w
  * `command` may be NULL. */
 enum exit_status command_fail(const struct command *command, enum exit_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+#define COMMAND_DEVICE_FLAG                                                                                  \
+    { "--device", "cpu|cuda", "by default MTEN_DEVICE, else CUDA if every rank has it", false }
+
+/* Makes a context from the values of --device and --budget, either of which may be NULL. */
+enum exit_status command_open_context(const struct command *command, const char *device, const char *budget,
+                                      mten_context **context);
 
 /* Writes the text to stdout, and frees it. */
 enum exit_status command_print(const struct command *command, struct text *text);

@@ -8,7 +8,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { FLAG_DEVICE, FLAG_LAZY, FLAG_BUDGET, FLAG_STATS };
 
@@ -63,18 +62,12 @@ static enum exit_status run_programs(mten_context *context, const struct argumen
 }
 
 static enum exit_status run(const struct arguments *arguments) {
-    const char *device = arguments->flags[FLAG_DEVICE];
-    mten_context_options options = {.size = sizeof options};
-    if (device && strcmp(device, "cpu") != 0 && strcmp(device, "cuda") != 0)
-        return command_fail(&run_command, EXIT_USAGE, "--device is cpu or cuda, not '%s'", device);
-    if (device) options.device = strcmp(device, "cpu") == 0 ? MTEN_DEVICE_CPU : MTEN_DEVICE_CUDA;
-    const char *budget = arguments->flags[FLAG_BUDGET];
-    if (budget && !parse_bytes(budget, &options.budget_bytes))
-        return command_fail(&run_command, EXIT_USAGE, "--budget is bytes, such as 512M, not '%s'", budget);
-    mten_context *context = mten_context_create(&options);
-    if (!context) return command_fail(&run_command, EXIT_FAILED, "%s", mten_last_error(NULL));
+    mten_context *context;
+    enum exit_status status = command_open_context(&run_command, arguments->flags[FLAG_DEVICE],
+                                                   arguments->flags[FLAG_BUDGET], &context);
+    if (status != EXIT_OK) return status;
     if (arguments->flags[FLAG_LAZY]) mten_context_set_lazy(context, true);
-    enum exit_status status = run_programs(context, arguments);
+    status = run_programs(context, arguments);
     mten_context_destroy(context);
     return status;
 }
@@ -89,8 +82,7 @@ const struct command run_command = {
                "\"placements\":\"S(0)\",\"seed\":1}\n"
                "  {\"op\":\"print\",\"in\":[\"x\"],\"locals\":true}\n",
     .operands = "FILE",
-    .flags = {[FLAG_DEVICE] = {"--device", "cpu|cuda",
-                               "by default MTEN_DEVICE, else CUDA if every rank has it", false},
+    .flags = {[FLAG_DEVICE] = COMMAND_DEVICE_FLAG,
               [FLAG_LAZY] = {"--lazy", NULL, "build a graph, and run it when a value is printed", false},
               [FLAG_BUDGET] = {"--budget", "BYTES", "the most that a rank holds on its device, such as 512M",
                                false},

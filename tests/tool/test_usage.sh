@@ -7,7 +7,7 @@ exits 0 "$meshten" --help
 has out run plan info
 exits 0 "$meshten" --version
 grep -qE '^meshten [0-9]+\.[0-9]+\.[0-9]+$' out || fail "no version"
-for command in run plan info; do
+for command in run bench plan info; do
     exits 0 "$meshten" "$command" --help
     has out "Usage: meshten $command"
 done
@@ -31,6 +31,7 @@ refused '--stats takes no value' run --stats=1 a.jsonl
 refused '--stats is given twice' run --stats --stats a.jsonl
 refused '--device needs a value' run a.jsonl --device
 refused "not 'gpu'" run --device=gpu a.jsonl
+refused 'unknown case gahter' bench chain gahter
 refused "unexpected argument 'more'" info more
 refused '--to is missing' plan --mesh 2 --shape 4 --from R
 
