@@ -81,13 +81,20 @@ static int share_of_cores(int local_ranks) {
     return (int)clamp_i64(max_i64(own, allowed_cores(getppid())) / local_ranks, 1, own);
 }
 
-static bool environment_sets_threads(void) {
+/* 0 if it sets none. */
+static int threads_in_environment(void) {
     static const char *const names[] = {"OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "OMP_NUM_THREADS"};
     for (int name = 0; name < COUNT_OF(names); name++) {
         const char *value = getenv(names[name]);
-        if (value && *value) return true;
+        long threads = value ? strtol(value, NULL, 10) : 0;
+        if (threads > 0) return (int)min_i64(threads, INT_MAX);
     }
-    return false;
+    return 0;
+}
+
+int blas_threads(int local_ranks) {
+    int told = threads_in_environment();
+    return told ? (int)min_i64(told, allowed_cores(0)) : share_of_cores(local_ranks);
 }
 
 /* `pointer` is the address of a function pointer. */
@@ -104,7 +111,7 @@ static void set_threads(int threads) {
 
 int blas_share_cores(int local_ranks) {
     int (*get)(void);
-    if (local_ranks <= 1 || environment_sets_threads() || !find_function("openblas_get_num_threads", &get))
+    if (local_ranks <= 1 || threads_in_environment() || !find_function("openblas_get_num_threads", &get))
         return 0;
     int before = get(), share = share_of_cores(local_ranks);
     if (before <= share) return 0;

@@ -20,6 +20,9 @@ struct blas_product {
 
 void blas_multiply(const struct blas_product *product);
 
+/* This rank's share of the cores, or the threads that the environment sets for BLAS. */
+int blas_threads(int local_ranks);
+
 /* Lowers OpenBLAS's threads to this rank's share of the cores, unless the environment sets them. Gives the
  * number to pass to blas_restore_threads. Another CBLAS is left alone. */
 int blas_share_cores(int local_ranks);

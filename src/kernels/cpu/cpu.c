@@ -2,12 +2,14 @@
 #include "kernels/cpu/cpu.h"
 
 #include "kernels/cpu/blas.h"
+#include "kernels/cpu/team.h"
 
 #include <stdlib.h>
 
 static void destroy(struct kernels *kernels, bool abandon) {
     (void)abandon;
     blas_restore_threads(cpu_kernels_of(kernels)->blas_threads_before);
+    team_destroy(cpu_kernels_of(kernels)->team);
     free(kernels);
 }
 
@@ -49,6 +51,8 @@ mten_status cpu_kernels_create(struct device *device, int local_ranks, struct co
     if (!cpu) return FAIL_MEMORY(error);
     cpu->base = (struct kernels){&ops, device, counters};
     cpu->simd = widest_simd();
+    cpu->threads = (int)min_i64(blas_threads(local_ranks), TEAM_MAX_THREADS);
+    cpu->team = NULL;
     cpu->blas_threads_before = blas_share_cores(local_ranks);
     *kernels = &cpu->base;
     return MTEN_OK;

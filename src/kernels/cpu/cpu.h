@@ -12,15 +12,21 @@ struct tile_room {
 /* A sum is carried on in base 16, and so needs a level for each 4 bits of its length. */
 enum { CASCADE_RADIX = 16, CASCADE_LEVELS = 16 };
 
+/* The parts of one long sum that threads work on at a time. */
+enum { WAVE_GROUPS = 64 };
+
 /* Only the rooms that a call uses are ever touched. */
 struct cpu_kernels {
     struct kernels base;
     const struct simd *simd;
+    int threads;
+    struct team *team;                             /* NULL until a kernel is large enough */
     int blas_threads_before;                       /* to put back, or 0 */
     struct tile_room spare;                        /* for simd_convert */
     struct tile_room values[MAP_MAX_INSTRUCTIONS]; /* of a map's instructions */
     struct tile_room term;                         /* on its way into a fold */
     struct tile_room totals[CASCADE_LEVELS];
+    struct tile_room wave[WAVE_GROUPS], wave_cascade[CASCADE_LEVELS];
 };
 
 static inline struct cpu_kernels *cpu_kernels_of(struct kernels *kernels) {

@@ -185,12 +185,7 @@ static const char *compute(struct evaluator *evaluator, int at, char *to) {
         break;
     }
     case MAP_INDEX: write_indices(evaluator, *argument, (int64_t *)to); break;
-    case MAP_SCALAR: {
-        uint64_t element = 0;
-        element_store(instruction->dtype, &element, call->scalars[*argument]);
-        simd->fill(steps[at].bytes, count, to, &element);
-        break;
-    }
+    case MAP_SCALAR: simd_fill_with(simd, instruction->dtype, to, count, call->scalars[*argument]); break;
     case MAP_CAST:
         simd_convert(simd, count, instruction->dtype, to, call->map->instructions[*argument].dtype,
                      steps[*argument].value, evaluator->cpu->spare.bytes);

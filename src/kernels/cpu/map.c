@@ -1,5 +1,8 @@
 /* The elementwise kernel. */
 #include "kernels/cpu/evaluator.h"
+#include "kernels/cpu/team.h"
+#include "kernels/scalar_rules.h"
+#include "kernels/scalar_table.h"
 
 #include <string.h>
 
@@ -27,19 +30,55 @@ static void store_outputs(struct evaluator *evaluator) {
     }
 }
 
+static void map_tiles(struct cpu_kernels *cpu, const void *call, struct tiling *tiling, int64_t count) {
+    struct evaluator evaluator;
+    evaluator_begin(&evaluator, cpu, call, tiling);
+    evaluator_write_through(&evaluator);
+    for (; count > 0; count--, tiling_next(tiling, ~0U)) {
+        evaluator_run(&evaluator);
+        store_outputs(&evaluator);
+    }
+}
+
+/* The elements of an instruction that is a dense load or a scalar; NULL for any other. */
+static const void *ready_operand(struct cpu_kernels *cpu, const struct map_call *call, int at,
+                                 int64_t elements) {
+    const struct map_instruction *instruction = &call->map->instructions[at];
+    int source = instruction->argument[0];
+    if (instruction->op == MAP_LOAD)
+        return strides_are_dense(&call->shape, call->inputs[source].strides) ? call->inputs[source].data
+                                                                             : NULL;
+    if (instruction->op != MAP_SCALAR) return NULL;
+    simd_fill_with(cpu->simd, instruction->dtype, cpu->values[at].bytes, elements, call->scalars[source]);
+    return cpu->values[at].bytes;
+}
+
+/* One op on one dense tile is one loop, which takes less time than planning tiles would. False for any other
+ * map. */
+static bool run_as_one_loop(struct cpu_kernels *cpu, const struct map_call *call, int64_t elements) {
+    const struct map *map = call->map;
+    int at = map->outputs[0];
+    const struct map_instruction *instruction = &map->instructions[at];
+    if (elements > TILE_ELEMENTS || map->output_count != 1 || instruction->op < MAP_RAND ||
+        !strides_are_dense(&call->shape, call->outputs[0].strides))
+        return false;
+    const void *a = ready_operand(cpu, call, instruction->argument[0], elements), *b = a;
+    if (map_op_arity(instruction->op) == 2) b = ready_operand(cpu, call, instruction->argument[1], elements);
+    if (!a || !b) return false;
+    cpu->simd->apply(SCALAR_KEY(instruction->op, scalar_row_dtype(map, at)), elements, call->outputs[0].data,
+                     a, b, NULL);
+    return true;
+}
+
 mten_status cpu_map(struct kernels *kernels, const struct map_call *call, struct error *error) {
     (void)error;
-    if (shape_elements(&call->shape) == 0) return MTEN_OK;
+    int64_t elements = shape_elements(&call->shape);
+    if (elements == 0) return MTEN_OK;
     kernels->counters->kernels++;
+    if (run_as_one_loop(cpu_kernels_of(kernels), call, elements)) return MTEN_OK;
     struct tiling tiling;
     iteration_of_map(&tiling.iteration, call);
     tiling_begin(&tiling, TILE_ELEMENTS);
-    struct evaluator evaluator;
-    evaluator_begin(&evaluator, cpu_kernels_of(kernels), call, &tiling);
-    evaluator_write_through(&evaluator);
-    do {
-        evaluator_run(&evaluator);
-        store_outputs(&evaluator);
-    } while (tiling_next(&tiling, ~0U));
+    team_share_tiles(cpu_kernels_of(kernels), &tiling, ~0U, map_tiles, call);
     return MTEN_OK;
 }

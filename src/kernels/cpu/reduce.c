@@ -1,6 +1,7 @@
 /* Reductions. Each tile is folded to a vector with an element for each of its results, and those vectors go
  * into a cascade of totals, so no term of a sum passes through more than a logarithm of additions. */
 #include "kernels/cpu/evaluator.h"
+#include "kernels/cpu/team.h"
 #include "kernels/scalar_rules.h"
 #include "kernels/scalar_table.h"
 
@@ -8,15 +9,16 @@
 
 struct cascade {
     struct cpu_kernels *cpu;
-    int key; /* of the fold */
+    struct tile_room *totals; /* for each level */
+    int key;                  /* of the fold */
     int64_t element_bytes;
     int64_t results; /* the length of each vector */
     int depth;
-    int terms[CASCADE_LEVELS]; /* how many each of cpu->totals holds */
+    int terms[CASCADE_LEVELS]; /* how many each level holds */
 };
 
 static void add_to_level(struct cascade *cascade, int level, const char *vector) {
-    char *total = cascade->cpu->totals[level].bytes;
+    char *total = cascade->totals[level].bytes;
     if (level == cascade->depth) cascade->terms[cascade->depth++] = 0;
     if (cascade->terms[level]++ == 0)
         memcpy(total, vector, (size_t)(cascade->results * cascade->element_bytes));
@@ -25,7 +27,7 @@ static void add_to_level(struct cascade *cascade, int level, const char *vector)
 }
 
 static void carry(struct cascade *cascade, int level) {
-    add_to_level(cascade, level + 1, cascade->cpu->totals[level].bytes);
+    add_to_level(cascade, level + 1, cascade->totals[level].bytes);
     cascade->terms[level] = 0;
 }
 
@@ -41,7 +43,7 @@ static const char *cascade_finish(struct cascade *cascade) {
     for (int level = 0; level < top; level++)
         if (cascade->terms[level] > 0) carry(cascade, level);
     cascade->depth = 0;
-    return cascade->cpu->totals[top].bytes;
+    return cascade->totals[top].bytes;
 }
 
 /* Folds the second half of the rows onto the first, until one is left. */
@@ -70,12 +72,88 @@ static void add_tile(struct cascade *cascade, const char *tile, struct tile_spli
     cascade_add(cascade, cascade->cpu->term.bytes);
 }
 
-static void store_totals(const struct evaluator *evaluator, const char *totals) {
-    const struct tiling *tiling = evaluator->tiling;
+static mten_dtype dtype_of(const struct reduce_call *call) {
+    return call->over.map->instructions[call->over.map->outputs[0]].dtype;
+}
+
+static struct cascade cascade_for(struct cpu_kernels *cpu, struct tile_room *totals,
+                                  const struct reduce_call *call) {
+    mten_dtype dtype = dtype_of(call);
+    return (struct cascade){.cpu = cpu,
+                            .totals = totals,
+                            .key = SCALAR_KEY(scalar_fold_op(call->reduce, dtype), dtype),
+                            .element_bytes = mten_dtype_bytes(dtype)};
+}
+
+/* The total of at most `limit` tiles along the folded dims, from the current one. */
+static const char *fold_tiles(struct cascade *cascade, struct evaluator *evaluator, struct tiling *tiling,
+                              int64_t limit) {
+    do {
+        evaluator_run(evaluator);
+        add_tile(cascade, evaluator_output(evaluator, 0)->value, tiling_split(tiling));
+    } while (tiling_next(tiling, tiling->iteration.folded) && --limit > 0);
+    return cascade_finish(cascade);
+}
+
+static void store_totals(const struct reduce_call *call, const struct tiling *tiling,
+                         const struct cascade *cascade, const char *totals) {
     int64_t rows = has_bit(tiling->iteration.folded, tiling->row_dim) ? 1 : tiling->rows;
     int64_t columns = has_bit(tiling->iteration.folded, tiling->column_dim) ? 1 : tiling->columns;
-    block_move(evaluator->cpu->simd, evaluator_output(evaluator, 0)->bytes, rows, columns,
-               evaluator_target(evaluator, 0), block_dense(totals, columns));
+    block_move(
+        cascade->cpu->simd, cascade->element_bytes, rows, columns,
+        tiling_block(tiling, call->over.map->input_count, call->over.outputs[0].data, cascade->element_bytes),
+        block_dense(totals, columns));
+}
+
+/* `count` tiles of results. */
+static void reduce_tiles(struct cpu_kernels *cpu, const void *job, struct tiling *tiling, int64_t count) {
+    const struct reduce_call *call = job;
+    struct cascade cascade = cascade_for(cpu, cpu->totals, call);
+    struct evaluator evaluator;
+    evaluator_begin(&evaluator, cpu, &call->over, tiling);
+    for (; count > 0; count--, tiling_next(tiling, ~tiling->iteration.folded))
+        store_totals(call, tiling, &cascade, fold_tiles(&cascade, &evaluator, tiling, INT64_MAX));
+}
+
+/* With few results, threads share out the terms instead. A group is the tiles of one term of the cascade's
+ * third level, so a cascade of the groups' totals does the very same additions. */
+enum { GROUP_TILES = CASCADE_RADIX * CASCADE_RADIX };
+
+struct wave {
+    const struct reduce_call *call;
+    const struct tiling *tiling; /* at the first of its terms */
+    int64_t first_group;
+    struct tile_room *totals; /* for each group */
+};
+
+static void reduce_groups(struct cpu_kernels *cpu, const void *job, int64_t first, int64_t end) {
+    const struct wave *wave = job;
+    struct tiling tiling = *wave->tiling;
+    tiling_seek(&tiling, tiling.iteration.folded, (wave->first_group + first) * GROUP_TILES);
+    struct cascade cascade = cascade_for(cpu, cpu->totals, wave->call);
+    struct evaluator evaluator;
+    evaluator_begin(&evaluator, cpu, &wave->call->over, &tiling);
+    for (int64_t group = first; group < end; group++) {
+        const char *total = fold_tiles(&cascade, &evaluator, &tiling, GROUP_TILES);
+        memcpy(wave->totals[group].bytes, total, (size_t)(cascade.results * cascade.element_bytes));
+    }
+}
+
+static void reduce_in_groups(struct cpu_kernels *cpu, const struct reduce_call *call, struct tiling *tiling,
+                             int64_t groups) {
+    struct cascade cascade = cascade_for(cpu, cpu->wave_cascade, call);
+    do {
+        struct tile_split split = tiling_split(tiling);
+        cascade.results = split.outer * split.inner;
+        for (int64_t first = 0; first < groups; first += WAVE_GROUPS) {
+            int64_t count = min_i64(WAVE_GROUPS, groups - first);
+            team_share(cpu, count, count * GROUP_TILES * tiling->rows * tiling->columns, reduce_groups,
+                       &(struct wave){call, tiling, first, cpu->wave});
+            for (int64_t group = 0; group < count; group++)
+                cascade_add(&cascade, cpu->wave[group].bytes);
+        }
+        store_totals(call, tiling, &cascade, cascade_finish(&cascade));
+    } while (tiling_next(tiling, ~tiling->iteration.folded));
 }
 
 /* With no terms, each result is a copy of one element. */
@@ -92,23 +170,17 @@ static mten_status reduce_nothing(struct kernels *kernels, const struct reduce_c
 mten_status cpu_reduce(struct kernels *kernels, const struct reduce_call *call, void *workspace,
                        struct error *error) {
     (void)workspace;
-    mten_dtype dtype = call->over.map->instructions[call->over.map->outputs[0]].dtype;
-    if (shape_elements(&call->over.shape) == 0) return reduce_nothing(kernels, call, dtype, error);
+    if (shape_elements(&call->over.shape) == 0) return reduce_nothing(kernels, call, dtype_of(call), error);
     kernels->counters->kernels++;
     struct tiling tiling;
     iteration_of_reduce(&tiling.iteration, call);
     tiling_begin(&tiling, TILE_ELEMENTS);
-    struct evaluator evaluator;
-    evaluator_begin(&evaluator, cpu_kernels_of(kernels), &call->over, &tiling);
-    struct cascade cascade = {.cpu = evaluator.cpu,
-                              .key = SCALAR_KEY(scalar_fold_op(call->reduce, dtype), dtype),
-                              .element_bytes = mten_dtype_bytes(dtype)};
-    do {
-        do {
-            evaluator_run(&evaluator);
-            add_tile(&cascade, evaluator_output(&evaluator, 0)->value, tiling_split(&tiling));
-        } while (tiling_next(&tiling, tiling.iteration.folded));
-        store_totals(&evaluator, cascade_finish(&cascade));
-    } while (tiling_next(&tiling, ~tiling.iteration.folded));
+    struct cpu_kernels *cpu = cpu_kernels_of(kernels);
+    unsigned folded = tiling.iteration.folded;
+    int64_t groups = ceil_div(tiling_count(&tiling, folded), GROUP_TILES);
+    if (cpu->threads > 1 && groups > tiling_count(&tiling, ~folded))
+        reduce_in_groups(cpu, call, &tiling, groups);
+    else
+        team_share_tiles(cpu, &tiling, ~folded, reduce_tiles, call);
     return MTEN_OK;
 }

@@ -1,5 +1,6 @@
 /* Running sums. The terms of each are added in order, whatever the strides. */
 #include "kernels/cpu/evaluator.h"
+#include "kernels/cpu/team.h"
 
 #include <string.h>
 
@@ -40,6 +41,19 @@ static void scan_tile(const struct evaluator *evaluator) {
         block_move(cpu->simd, terms->bytes, rows, columns, target, block_dense(sums, columns));
 }
 
+static void scan_tiles(struct cpu_kernels *cpu, const void *over, struct tiling *tiling, int64_t count) {
+    struct evaluator evaluator;
+    evaluator_begin(&evaluator, cpu, over, tiling);
+    for (; count > 0; count--, tiling_next(tiling, ~tiling->iteration.folded)) {
+        struct tile_split split = tiling_split(tiling);
+        memset(cpu->totals[0].bytes, 0, (size_t)(split.outer * split.inner) * sizeof(uint64_t));
+        do {
+            evaluator_run(&evaluator);
+            scan_tile(&evaluator);
+        } while (tiling_next(tiling, tiling->iteration.folded));
+    }
+}
+
 mten_status cpu_scan(struct kernels *kernels, const struct scan_call *call, void *workspace,
                      struct error *error) {
     (void)workspace, (void)error;
@@ -48,15 +62,6 @@ mten_status cpu_scan(struct kernels *kernels, const struct scan_call *call, void
     struct tiling tiling;
     iteration_of_scan(&tiling.iteration, call);
     tiling_begin(&tiling, TILE_ELEMENTS);
-    struct evaluator evaluator;
-    evaluator_begin(&evaluator, cpu_kernels_of(kernels), &call->over, &tiling);
-    do {
-        struct tile_split split = tiling_split(&tiling);
-        memset(evaluator.cpu->totals[0].bytes, 0, (size_t)(split.outer * split.inner) * sizeof(uint64_t));
-        do {
-            evaluator_run(&evaluator);
-            scan_tile(&evaluator);
-        } while (tiling_next(&tiling, tiling.iteration.folded));
-    } while (tiling_next(&tiling, ~tiling.iteration.folded));
+    team_share_tiles(cpu_kernels_of(kernels), &tiling, ~tiling.iteration.folded, scan_tiles, &call->over);
     return MTEN_OK;
 }

@@ -1,6 +1,7 @@
 /* Chooses the SIMD level, and chains the two steps of a cast. */
 #include "kernels/cpu/simd.h"
 
+#include "kernels/kernels.h"
 #include "kernels/scalar_table.h"
 
 #include <string.h>
@@ -16,6 +17,12 @@ int simd_levels(const struct simd *levels[SIMD_MAX_LEVELS]) {
 #endif
     levels[count++] = &simd_portable;
     return count;
+}
+
+void simd_fill_with(const struct simd *simd, mten_dtype dtype, void *to, int64_t count, mten_scalar value) {
+    uint64_t element = 0;
+    element_store(dtype, &element, value);
+    simd->fill(mten_dtype_bytes(dtype), count, to, &element);
 }
 
 void simd_convert(const struct simd *simd, int64_t count, mten_dtype to_dtype, void *to,

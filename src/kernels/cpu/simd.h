@@ -28,6 +28,8 @@ enum { SIMD_MAX_LEVELS = 3 };
 /* Lists the levels that this CPU runs, the widest first. */
 int simd_levels(const struct simd *levels[SIMD_MAX_LEVELS]);
 
+void simd_fill_with(const struct simd *simd, mten_dtype dtype, void *to, int64_t count, mten_scalar value);
+
 /* MAP_CAST between any two dtypes. `spare` has room for `count` elements of 4 bytes. */
 void simd_convert(const struct simd *simd, int64_t count, mten_dtype to_dtype, void *to,
                   mten_dtype from_dtype, const void *from, void *spare);

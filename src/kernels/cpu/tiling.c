@@ -48,6 +48,12 @@ void tiling_begin(struct tiling *tiling, int64_t elements) {
     measure_tile(tiling);
 }
 
+static void move_along(struct tiling *tiling, int dim, int64_t step) {
+    tiling->start[dim] += step;
+    for (int view = 0; view < tiling->iteration.view_count; view++)
+        tiling->offset[view] += step * tiling->iteration.strides[view][dim];
+}
+
 bool tiling_next(struct tiling *tiling, unsigned dims) {
     const struct iteration *iteration = &tiling->iteration;
     bool more = false;
@@ -55,13 +61,31 @@ bool tiling_next(struct tiling *tiling, unsigned dims) {
         if (!has_bit(dims, dim)) continue;
         more = tiling->start[dim] + tiling->extent[dim] < iteration->shape.length[dim];
         int64_t step = more ? tiling->extent[dim] : -tiling->start[dim];
-        if (step == 0) continue;
-        tiling->start[dim] += step;
-        for (int view = 0; view < iteration->view_count; view++)
-            tiling->offset[view] += step * iteration->strides[view][dim];
+        if (step != 0) move_along(tiling, dim, step);
     }
     measure_tile(tiling);
     return more;
+}
+
+static int64_t tiles_along(const struct tiling *tiling, unsigned dims, int dim) {
+    int64_t length = tiling->iteration.shape.length[dim];
+    return has_bit(dims, dim) && length > tiling->extent[dim] ? ceil_div(length, tiling->extent[dim]) : 1;
+}
+
+int64_t tiling_count(const struct tiling *tiling, unsigned dims) {
+    int64_t count = 1;
+    for (int dim = 0; dim < tiling->iteration.shape.ndim; dim++)
+        count *= tiles_along(tiling, dims, dim);
+    return count;
+}
+
+void tiling_seek(struct tiling *tiling, unsigned dims, int64_t index) {
+    for (int dim = tiling->iteration.shape.ndim - 1; index > 0; dim--) {
+        int64_t tiles = tiles_along(tiling, dims, dim);
+        move_along(tiling, dim, index % tiles * tiling->extent[dim]);
+        index /= tiles;
+    }
+    measure_tile(tiling);
 }
 
 struct tile_split tiling_split(const struct tiling *tiling) {

@@ -26,6 +26,12 @@ void tiling_begin(struct tiling *tiling, int64_t elements);
 /* Goes to the next tile along `dims`. After the last it is back at the first, and says false. */
 bool tiling_next(struct tiling *tiling, unsigned dims);
 
+/* How many tiles lie along `dims`. */
+int64_t tiling_count(const struct tiling *tiling, unsigned dims);
+
+/* Goes from the first tile along `dims` to the one that `index` calls of tiling_next would reach. */
+void tiling_seek(struct tiling *tiling, unsigned dims, int64_t index);
+
 /* The current tile of a view. */
 static inline struct block tiling_block(const struct tiling *tiling, int view, const void *data,
                                         int64_t element_bytes) {

@@ -1,24 +1,34 @@
 /* The kernels that redistribution uses: copying boxes, combining terms, and filling with an identity. */
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/team.h"
 #include "kernels/scalar_rules.h"
 #include "kernels/scalar_table.h"
 
 enum { COPY_TILE_BYTES = 16 << 10, LONG_RUN = 256 };
 
-static void copy_box(const struct simd *simd, int64_t element_bytes, const struct box_copy *box) {
+struct copy_job {
+    const struct box_copy *box;
+    int64_t element_bytes;
+};
+
+static void copy_tiles(struct cpu_kernels *cpu, const void *job, struct tiling *tiling, int64_t count) {
+    const struct copy_job *copy = job;
+    for (; count > 0; count--, tiling_next(tiling, ~0U))
+        block_move(cpu->simd, copy->element_bytes, tiling->rows, tiling->columns,
+                   tiling_block(tiling, 1, copy->box->to.data, copy->element_bytes),
+                   tiling_block(tiling, 0, copy->box->from.data, copy->element_bytes));
+}
+
+static void copy_box(struct cpu_kernels *cpu, int64_t element_bytes, const struct box_copy *box) {
     struct tiling tiling;
     iteration_of_copy(&tiling.iteration, box);
-    /* A long run goes to memcpy whole, so that it can bypass the cache. */
+    /* A long run goes to memcpy whole, or a thread's share of it, so that it can bypass the cache. */
     int last = tiling.iteration.shape.ndim - 1;
     int64_t run = tiling.iteration.shape.length[last];
     bool whole =
         run >= LONG_RUN && tiling.iteration.strides[0][last] == 1 && tiling.iteration.strides[1][last] == 1;
+    if (team_would_help(cpu, run)) run = ceil_div(run, cpu->threads);
     tiling_begin(&tiling, whole ? run : COPY_TILE_BYTES / element_bytes);
-    do {
-        block_move(simd, element_bytes, tiling.rows, tiling.columns,
-                   tiling_block(&tiling, 1, box->to.data, element_bytes),
-                   tiling_block(&tiling, 0, box->from.data, element_bytes));
-    } while (tiling_next(&tiling, ~0U));
+    team_share_tiles(cpu, &tiling, ~0U, copy_tiles, &(struct copy_job){box, element_bytes});
 }
 
 mten_status cpu_copy(struct kernels *kernels, enum stream stream, int64_t element_bytes,
@@ -27,7 +37,7 @@ mten_status cpu_copy(struct kernels *kernels, enum stream stream, int64_t elemen
     bool copied = false;
     for (int box = 0; box < count; box++) {
         if (shape_elements(&boxes[box].shape) == 0) continue;
-        copy_box(cpu_kernels_of(kernels)->simd, element_bytes, &boxes[box]);
+        copy_box(cpu_kernels_of(kernels), element_bytes, &boxes[box]);
         copied = true;
     }
     kernels->counters->kernels += copied;
@@ -81,10 +91,18 @@ static void combine_tile(const struct combiner *combiner, int64_t start, int64_t
     simd_convert(cpu->simd, count, call->dtype, to, combiner->total_dtype, total, cpu->spare.bytes);
 }
 
-static void fill_with(const struct simd *simd, mten_dtype dtype, void *to, int64_t count, mten_scalar value) {
-    uint64_t element = 0;
-    element_store(dtype, &element, value);
-    simd->fill(mten_dtype_bytes(dtype), count, to, &element);
+static void combine_tiles(struct cpu_kernels *cpu, const void *job, int64_t first, int64_t end) {
+    const struct combine_call *call = job;
+    enum map_op op = scalar_fold_op(call->reduce, call->dtype);
+    struct combiner combiner = {cpu, call, op, choose_total_dtype(call, op), mten_dtype_bytes(call->dtype),
+                                NULL};
+    if (call->divisor != 1 && dtype_is_float(call->dtype)) {
+        simd_fill_with(cpu->simd, combiner.total_dtype, cpu->values[0].bytes,
+                       min_i64(call->elements, TILE_ELEMENTS), mten_int(call->divisor));
+        combiner.divisors = cpu->values[0].bytes;
+    }
+    for (int64_t start = first * TILE_ELEMENTS; start < end * TILE_ELEMENTS; start += TILE_ELEMENTS)
+        combine_tile(&combiner, start, min_i64(TILE_ELEMENTS, call->elements - start));
 }
 
 mten_status cpu_combine(struct kernels *kernels, enum stream stream, const struct combine_call *call,
@@ -92,17 +110,8 @@ mten_status cpu_combine(struct kernels *kernels, enum stream stream, const struc
     (void)stream, (void)error;
     if (call->elements == 0) return MTEN_OK;
     kernels->counters->kernels++;
-    struct cpu_kernels *cpu = cpu_kernels_of(kernels);
-    enum map_op op = scalar_fold_op(call->reduce, call->dtype);
-    struct combiner combiner = {cpu, call, op, choose_total_dtype(call, op), mten_dtype_bytes(call->dtype),
-                                NULL};
-    if (call->divisor != 1 && dtype_is_float(call->dtype)) {
-        fill_with(cpu->simd, combiner.total_dtype, cpu->values[0].bytes,
-                  min_i64(call->elements, TILE_ELEMENTS), mten_int(call->divisor));
-        combiner.divisors = cpu->values[0].bytes;
-    }
-    for (int64_t start = 0; start < call->elements; start += TILE_ELEMENTS)
-        combine_tile(&combiner, start, min_i64(TILE_ELEMENTS, call->elements - start));
+    team_share(cpu_kernels_of(kernels), ceil_div(call->elements, TILE_ELEMENTS), call->elements,
+               combine_tiles, call);
     return MTEN_OK;
 }
 
@@ -111,6 +120,6 @@ mten_status cpu_fill_identity(struct kernels *kernels, enum stream stream, mten_
     (void)stream, (void)error;
     if (elements == 0) return MTEN_OK;
     kernels->counters->kernels++;
-    fill_with(cpu_kernels_of(kernels)->simd, dtype, to, elements, scalar_identity(reduce, dtype));
+    simd_fill_with(cpu_kernels_of(kernels)->simd, dtype, to, elements, scalar_identity(reduce, dtype));
     return MTEN_OK;
 }
