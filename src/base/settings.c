@@ -76,6 +76,8 @@ static const struct setting table[] = {
     {"MTEN_CHECK_CALLS", FIELD(check_calls), read_choice, "0|1", 0, 0},
     {"MTEN_MESSAGE_BYTES", FIELD(message_bytes), read_count, "bytes, from 1 to 1G", 1, 1 << 30},
     {"MTEN_STAGING_BYTES", FIELD(staging_bytes), read_count, "bytes, 64 or more", 64, INT64_MAX},
+    {"MTEN_OVERLAP_BYTES", FIELD(overlap_bytes), read_count, "bytes, such as 8M; 0 for the default", 0,
+     INT64_C(1) << 56},
     {"MTEN_TF32", FIELD(tf32), read_choice, "0|1", 0, 0},
     {"MTEN_TIMEOUT", FIELD(timeout), read_seconds, "seconds, more than 0", 0, 0},
     {"MTEN_KERNEL_CACHE", FIELD(kernel_cache), read_path, "a path shorter than 1024 bytes", 0, 0},

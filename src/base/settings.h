@@ -11,15 +11,16 @@ enum { SETTING_PATH_BYTES = 1024 };
 enum transport_choice { TRANSPORT_AUTO, TRANSPORT_NCCL, TRANSPORT_MPI };
 
 struct settings {
-    int64_t device;                        /* an mten_device */
-    int64_t lazy;                          /* whether a context starts in lazy mode */
-    int64_t graph_nodes;                   /* a lazy graph of this size runs by itself */
-    int64_t transport;                     /* an enum transport_choice: what carries device data */
-    int64_t check_calls;                   /* whether the ranks compare their calls before NCCL work */
-    int64_t message_bytes;                 /* the most that one MPI call carries */
-    int64_t staging_bytes;                 /* the most that one round of a redistribution stages, each way */
-    int64_t tf32;                          /* whether f32 products on CUDA may use TF32 */
-    double timeout;                        /* seconds that a wait may last */
+    int64_t device;        /* an mten_device */
+    int64_t lazy;          /* whether a context starts in lazy mode */
+    int64_t graph_nodes;   /* a lazy graph of this size runs by itself */
+    int64_t transport;     /* an enum transport_choice: what carries device data */
+    int64_t check_calls;   /* whether the ranks compare their calls before NCCL work */
+    int64_t message_bytes; /* the most that one MPI call carries */
+    int64_t staging_bytes; /* the most that one round of a redistribution stages, each way */
+    int64_t overlap_bytes; /* the least that a chunk of a product moves; 0 to choose by the mesh */
+    int64_t tf32;          /* whether f32 products on CUDA may use TF32 */
+    double timeout;        /* seconds that a wait may last */
     char kernel_cache[SETTING_PATH_BYTES]; /* "" for the user's cache folder, "off" for none */
     int64_t budget_bytes;                  /* the most that the context's device holds; 0 for no limit */
     int64_t host_bytes;                    /* the most that the host tier holds; 0 for no limit */

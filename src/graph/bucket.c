@@ -103,7 +103,7 @@ static mten_status join_bucket(struct bucketing *bucketing, const struct bucket 
     struct op_call call = {op, false, bucket->count, operands,
                            &(struct attributes){.specs = {bucket->count, outputs}}};
     struct recipe *part;
-    TRY(recipe_build(builder->specs, &call, false, &part, builder->error));
+    TRY(recipe_build(builder->specs, &call, (struct recipe_rules){0}, &part, builder->error));
     int *slots = arena_take(&builder->scratch, (size_t)part->slot_count, sizeof *slots);
     for (int slot = 0; slots && slot < part->slot_count; slot++)
         slots[slot] = -1;

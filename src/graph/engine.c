@@ -106,7 +106,8 @@ static mten_status find_or_build(struct engine *engine, const struct op_call *ca
     size_t key_bytes = key->count * sizeof *key->words;
     *recipe = cache_find(&engine->recipes, key->words, key_bytes);
     if (*recipe) return MTEN_OK;
-    TRY(recipe_build(&engine->specs, call, engine->strict, recipe, error));
+    TRY(recipe_build(&engine->specs, call, (struct recipe_rules){engine->strict, engine->overlap_bytes},
+                     recipe, error));
     engine->recipe_builds++;
     if (cache_add(&engine->recipes, key->words, key_bytes, *recipe)) return MTEN_OK;
     recipe_release(*recipe);

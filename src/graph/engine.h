@@ -25,6 +25,7 @@ struct engine {
     struct graph graph;
     struct faults faults;
     bool strict;
+    int64_t overlap_bytes;
     enum harm harm;
     int64_t recipe_builds;
 };

@@ -67,9 +67,22 @@ static bool touches_exposed_storage(const struct run *run) {
     return false;
 }
 
+/* For a recipe with one result, which shares no storage with an input. */
+static mten_status run_as_graph(struct engine *engine, const struct run *run, struct value **result,
+                                struct error *error) {
+    struct node *node;
+    TRY(add_node(engine, run, &node, error));
+    *result = value_retain(node->results[0]);
+    mten_status status = engine_evaluate(engine, 1, result, error);
+    if (status != MTEN_OK) value_release(*result);
+    return status;
+}
+
 static mten_status record_or_run(struct engine *engine, const struct run *run, struct value **results,
                                  struct error *error) {
-    if (!engine->graph.lazy || touches_exposed_storage(run)) return engine_run(engine, run, results, error);
+    if (!engine->graph.lazy || touches_exposed_storage(run))
+        return run->recipe->overlaps ? run_as_graph(engine, run, results, error)
+                                     : engine_run(engine, run, results, error);
     struct node *node = is_too_large_to_share(engine, run->recipe) ? NULL : find_common(&engine->graph, run);
     if (!node) TRY(add_node(engine, run, &node, error));
     for (int i = 0; i < run->recipe->result_count; i++)

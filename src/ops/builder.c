@@ -87,7 +87,7 @@ mten_status build_move(struct builder *builder, int *slot, const struct layout *
 }
 
 mten_status build_operand_move(struct builder *builder, int *slot, const struct layout *layout) {
-    return move(builder, slot, layout, builder->strict, true);
+    return move(builder, slot, layout, builder->rules.strict, true);
 }
 
 struct layout layout_reduced(const struct layout *layout) {
@@ -115,7 +115,7 @@ mten_status build_want(struct builder *builder, const struct mesh *mesh, mten_dt
 mten_status build_result(struct builder *builder, int slot) {
     /* Whoever asks for a shard expects the memory of a shard, so a result is no view of something larger. */
     if (builder->wanted)
-        TRY(move(builder, &slot, builder->wanted, builder->strict && builder->call->in_place, false));
+        TRY(move(builder, &slot, builder->wanted, builder->rules.strict && builder->call->in_place, false));
     struct recipe *recipe = builder->recipe;
     int *results =
         array_with_room(recipe->results, recipe->result_count, &builder->result_capacity, sizeof *results);

@@ -11,7 +11,7 @@ struct builder {
     struct arena scratch; /* for cuts; lasts until the lowering returns */
     struct spec_table *specs;
     const struct op_call *call;
-    bool strict;
+    struct recipe_rules rules;
     const struct layout *wanted; /* if set, where the result must end up; the solver counts the way there */
     struct recipe *recipe;
     int slot_capacity, action_capacity, result_capacity;

@@ -1,5 +1,6 @@
 /* The linear layer: rows times a weight that is stored either way round, plus a bias. */
 #include "ops/layer.h"
+#include "ops/product.h"
 #include "ops/views.h"
 
 /* Replaces `*slot` with this rank's box as a matrix, all dims but the last merged. Its layout says Replicate
@@ -58,6 +59,14 @@ static mten_status check_operands(const struct builder *builder, bool transposed
     return shape_check(result, builder->error);
 }
 
+static mten_status multiply_rows(struct builder *builder, const int *slots, const struct layout *layout,
+                                 int *y) {
+    int matrices[] = {slots[0], slots[1]};
+    TRY(as_local_rows(builder, &matrices[0]));
+    if (builder->call->attributes->transposed) TRY(transpose(builder, &matrices[1]));
+    return multiply(builder, matrices, layout, y);
+}
+
 static mten_status lower_linear(struct builder *builder, const struct op_call *call) {
     bool transposed = call->attributes->transposed;
     mten_shape shape;
@@ -65,13 +74,8 @@ static mten_status lower_linear(struct builder *builder, const struct op_call *c
     int slots[] = {0, 1, 2}, y;
     struct labels labels[] = {
         labels_of_rows(&shape, 'k'), transposed ? (struct labels){"nk"} : (struct labels){"kn"}, {"n"}};
-    struct layout layout;
-    TRY(solve(builder,
-              &(struct signature){call->count, slots, labels, labels_of_rows(&shape, 'n'), shape, PASS_NONE},
-              &layout));
-    TRY(as_local_rows(builder, &slots[0]));
-    if (transposed) TRY(transpose(builder, &slots[1]));
-    TRY(multiply(builder, slots, &layout, &y));
+    struct signature signature = {call->count, slots, labels, labels_of_rows(&shape, 'n'), shape, PASS_NONE};
+    TRY(build_product(builder, &signature, multiply_rows, &y));
     if (call->count > 2) TRY(add_bias(builder, slots[2], &y));
     return build_result(builder, y);
 }

@@ -1,6 +1,6 @@
 /* The matrix product, with PyTorch's rules for vectors and batches. */
 #include "ops/gradient.h"
-#include "ops/solver.h"
+#include "ops/product.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -37,6 +37,13 @@ static mten_status check_operands(const struct spec *a, const struct spec *b, st
     return MTEN_OK;
 }
 
+static mten_status multiply(struct builder *builder, const int *slots, const struct layout *layout,
+                            int *result) {
+    struct action *action;
+    return build_one(builder, ACTION_MATMUL, 2, slots, slot_spec(builder, slots[0])->dtype, layout, result,
+                     &action);
+}
+
 static mten_status lower_matmul(struct builder *builder, const struct op_call *call) {
     const struct spec *a = slot_spec(builder, 0), *b = slot_spec(builder, 1);
     const mten_shape *left = &a->layout.shape, *right = &b->layout.shape;
@@ -53,11 +60,8 @@ static mten_status lower_matmul(struct builder *builder, const struct op_call *c
     if (call->attributes && call->attributes->placements.count != 0)
         TRY(build_want(builder, a->layout.mesh, a->dtype, &signature.shape, &call->attributes->placements));
 
-    struct layout layout;
-    struct action *action;
     int result;
-    TRY(solve(builder, &signature, &layout));
-    TRY(build_one(builder, ACTION_MATMUL, 2, slots, a->dtype, &layout, &result, &action));
+    TRY(build_product(builder, &signature, multiply, &result));
     return build_result(builder, result);
 }
 

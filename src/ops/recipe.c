@@ -78,10 +78,10 @@ static mten_status lower(struct builder *builder, const struct op_call *call) {
     return MTEN_OK;
 }
 
-mten_status recipe_build(struct spec_table *specs, const struct op_call *call, bool strict,
+mten_status recipe_build(struct spec_table *specs, const struct op_call *call, struct recipe_rules rules,
                          struct recipe **recipe, struct error *error) {
     TRY(op_check_operands(call, error));
-    struct builder builder = {.error = error, .specs = specs, .call = call, .strict = strict};
+    struct builder builder = {.error = error, .specs = specs, .call = call, .rules = rules};
     builder.recipe = malloc(sizeof *builder.recipe);
     if (!builder.recipe) return FAIL_MEMORY(error);
     *builder.recipe = (struct recipe){.references = 1, .operand_count = call->count};

@@ -95,6 +95,7 @@ struct recipe {
     struct slot *slots;
     struct action *actions;
     int *results;
+    bool overlaps; /* its moves are meant to run beside its compute, which takes the passes of a graph */
     struct arena storage;
     /* A recipe that was joined from others keeps them, and borrows their plans and maps. */
     int part_count, transit_count;
@@ -104,8 +105,13 @@ struct recipe {
 /* Checks the number of operands, which of them are scalars, and that the tensors are on one mesh. */
 mten_status op_check_operands(const struct op_call *call, struct error *error);
 
-/* Checks the call and lowers it. With `strict`, no input may move between ranks unasked. */
-mten_status recipe_build(struct spec_table *specs, const struct op_call *call, bool strict,
+struct recipe_rules {
+    bool strict;           /* no input may move between ranks unasked */
+    int64_t overlap_bytes; /* the setting */
+};
+
+/* Checks the call and lowers it. */
+mten_status recipe_build(struct spec_table *specs, const struct op_call *call, struct recipe_rules rules,
                          struct recipe **recipe, struct error *error);
 
 /* Sets the last readers, once the actions and results are final. */

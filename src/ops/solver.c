@@ -179,7 +179,7 @@ static mten_status evaluate(const struct problem *problem, const struct choice *
     mten_dtype dtype = slot_spec(builder, problem->signature->slots[0])->dtype;
     struct layout output = layout_of(problem, choice, problem->signature->count);
     /* Where the result must end up somewhere, only the sum of the moves counts. */
-    score->moves_inputs = score->total_bytes > 0 && (!builder->wanted || builder->strict);
+    score->moves_inputs = score->total_bytes > 0 && (!builder->wanted || builder->rules.strict);
     if (builder->wanted) return price(problem, dtype, &output, builder->wanted, 1, score);
     if (!score->moves_inputs) return MTEN_OK;
     /* A Partial will cost at least a reduce-scatter, which is half an all-reduce. */
@@ -261,7 +261,8 @@ static mten_status search(struct problem *problem) {
     return small ? try_all(problem, choice_count) : descend(problem);
 }
 
-mten_status solve(struct builder *builder, const struct signature *signature, struct layout *output) {
+mten_status solve_layouts(struct builder *builder, const struct signature *signature, struct layout **inputs,
+                          struct layout *output) {
     int *slots = signature->slots;
     for (int input = 0; input < signature->count; input++) {
         int repeats = slots[input] < builder->call->count ? builder->call->operands[slots[input]].repeats : 0;
@@ -277,20 +278,33 @@ mten_status solve(struct builder *builder, const struct signature *signature, st
                               .best_score = {.moves_inputs = INT64_MAX}};
     problem.axis_count = problem.mesh->axes.count;
     problem.leader_count = (int)min_i64(problem.model_count, MAX_LEADERS);
-    int *moved = arena_take(&builder->scratch, (size_t)signature->count, sizeof *moved);
-    if (!moved) return FAIL_MEMORY(builder->error);
+    *inputs = arena_take(&builder->scratch, (size_t)signature->count, sizeof **inputs);
+    if (!*inputs) return FAIL_MEMORY(builder->error);
     TRY(search(&problem));
-
+    for (int input = 0; input < signature->count; input++)
+        (*inputs)[input] = layout_of(&problem, &problem.best, input);
     *output = layout_of(&problem, &problem.best, signature->count);
-    for (int input = 0; input < signature->count; input++) {
-        struct layout layout = layout_of(&problem, &problem.best, input);
-        int twin = twin_of(signature, input);
-        moved[input] = twin >= 0 ? moved[twin] : slots[input];
-        TRY(build_operand_move(builder, &moved[input], &layout));
-    }
-    memcpy(slots, moved, (size_t)signature->count * sizeof *slots);
     builder->wanted = wanted;
     return MTEN_OK;
+}
+
+mten_status solve_move(struct builder *builder, const struct signature *signature,
+                       const struct layout *inputs) {
+    int *moved = arena_take(&builder->scratch, (size_t)signature->count, sizeof *moved);
+    if (!moved) return FAIL_MEMORY(builder->error);
+    for (int input = 0; input < signature->count; input++) {
+        int twin = twin_of(signature, input);
+        moved[input] = twin >= 0 ? moved[twin] : signature->slots[input];
+        TRY(build_operand_move(builder, &moved[input], &inputs[input]));
+    }
+    memcpy(signature->slots, moved, (size_t)signature->count * sizeof *moved);
+    return MTEN_OK;
+}
+
+mten_status solve(struct builder *builder, const struct signature *signature, struct layout *output) {
+    struct layout *inputs;
+    TRY(solve_layouts(builder, signature, &inputs, output));
+    return solve_move(builder, signature, inputs);
 }
 
 struct labels labels_in_order(const mten_shape *shape, unsigned whole) {

@@ -33,6 +33,12 @@ struct signature {
  */
 mten_status solve(struct builder *builder, const struct signature *signature, struct layout *output);
 
+/* Its two halves. The inputs' layouts lie in scratch memory. */
+mten_status solve_layouts(struct builder *builder, const struct signature *signature, struct layout **inputs,
+                          struct layout *output);
+mten_status solve_move(struct builder *builder, const struct signature *signature,
+                       const struct layout *inputs);
+
 /* "abc..." for the dims of `shape`, with '.' for those of the mask `whole`. */
 struct labels labels_in_order(const mten_shape *shape, unsigned whole);
 

@@ -85,6 +85,7 @@ static mten_status compare_settings(mten_context *context, const struct settings
                   {"MTEN_TRANSPORT", settings->transport},
                   {"MTEN_CHECK_CALLS", settings->check_calls},
                   {"MTEN_MESSAGE_BYTES", settings->message_bytes},
+                  {"MTEN_OVERLAP_BYTES", settings->overlap_bytes},
                   {"MTEN_STAGING_BYTES", settings->staging_bytes}};
     for (size_t i = 0; i < sizeof shared / sizeof *shared; i++) {
         struct spread spread;
@@ -180,6 +181,7 @@ static mten_status start(mten_context *context, const void *mpi_comm, const mten
     TRY(compare_settings(context, &settings));
     context->settings = settings;
     context->engine.graph.lazy = settings.lazy != 0;
+    context->engine.overlap_bytes = settings.overlap_bytes;
     context->engine.graph.limit = (int)settings.graph_nodes;
     TRY(choose_device(context, &options));
     TRY(fit_staging(context));

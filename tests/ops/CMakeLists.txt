@@ -1,5 +1,5 @@
 # The ops, through the public API. CUDA runs take fewer cases, since each new kernel is compiled.
-foreach(name IN ITEMS reductions shapes growable print)
+foreach(name IN ITEMS reductions shapes growable print chunks)
   meshten_test_program(test_ops_${name} test_${name}.c $<TARGET_OBJECTS:test_harness>)
   meshten_test(ops.${name} COMMAND test_ops_${name} RANKS 1 3 4 CUDA_RANKS 3)
 endforeach()

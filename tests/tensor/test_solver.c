@@ -65,8 +65,8 @@ static struct answer ask(const struct question *question, int rank) {
     }
     struct attributes attributes = {.placements = parse(question->wanted, &arena)};
     struct recipe *recipe;
-    expect_ok(recipe_build(&specs, &(struct op_call){question->op, false, 2, operands, &attributes}, false,
-                           &recipe, &error));
+    expect_ok(recipe_build(&specs, &(struct op_call){question->op, false, 2, operands, &attributes},
+                           (struct recipe_rules){0}, &recipe, &error));
     struct answer answer = answer_of(recipe);
     recipe_release(recipe);
     spec_release(operands[0].spec);

@@ -1,0 +1,181 @@
+/* Cuts a product into chunks along a dim that only one factor has. A chunk takes an equal share of every
+ * rank's piece of that dim, so all ranks have a part in each transfer. */
+#include "ops/product.h"
+
+#include "base/util.h"
+
+#include <string.h>
+
+/* Each chunk reads the other factor again, and is pasted once for each piece. */
+enum { MOST_CHUNKS = 4, MOST_PIECES = 256, DEFAULT_CHUNK_BYTES = 8 << 20 };
+
+struct chunking {
+    int count;
+    int factor, factor_dim, result_dim;
+    struct layout cut;     /* of the factor, when its chunks are taken */
+    struct layout operand; /* of the factor, when it is multiplied */
+    struct layout product, result;
+};
+
+/* 0 for no chunks. Between host ranks of one machine the cores themselves do the copying, so nothing hides.
+ */
+static int64_t chunk_bytes(const struct builder *builder, const struct mesh *mesh) {
+    if (builder->rules.overlap_bytes > 0) return builder->rules.overlap_bytes;
+    const int *machine = mesh->world->machine;
+    bool can_hide = mesh->device == MTEN_DEVICE_CUDA;
+    for (int position = 1; machine && !can_hide && position < mesh->size; position++)
+        can_hide = machine[mesh->ranks[position]] != machine[mesh->ranks[0]];
+    return can_hide ? DEFAULT_CHUNK_BYTES : 0;
+}
+
+static int64_t largest_box_elements(const struct layout *layout) {
+    mten_shape box = layout_longest_pieces(layout);
+    return shape_elements(&box);
+}
+
+/* Tries the factor's dims that the other factor lacks and no rank cuts in the result. */
+static bool choose_dim(const struct signature *signature, int64_t most, struct chunking *chunking) {
+    const char *own = signature->inputs[chunking->factor].dim,
+               *other = signature->inputs[!chunking->factor].dim;
+    mten_shape longest = layout_longest_pieces(&chunking->cut);
+    for (int dim = 0; dim < longest.ndim; dim++) {
+        const char *in_result = strchr(signature->output.dim, own[dim]);
+        if (own[dim] == '.' || !in_result || strchr(other, own[dim])) continue;
+        chunking->factor_dim = dim;
+        chunking->result_dim = (int)(in_result - signature->output.dim);
+        chunking->count = (int)min_i64(min_i64(most, MOST_CHUNKS), longest.length[dim]);
+        if (chunking->count > 1 && layout_pieces(&chunking->cut, dim) <= MOST_PIECES &&
+            !layout_axes_cutting(&chunking->product, chunking->result_dim) &&
+            !layout_axes_cutting(&chunking->result, chunking->result_dim))
+            return true;
+    }
+    return false;
+}
+
+/* A reduction of the result comes before a gather of a factor. Strict mode is left to refuse the whole
+ * gather. */
+static bool choose_chunks(const struct builder *builder, const struct signature *signature,
+                          const struct layout *operands, const struct layout *product,
+                          struct chunking *chunking) {
+    int64_t bytes = chunk_bytes(builder, product->mesh);
+    if (bytes == 0 || product->mesh->size == 1) return false;
+    int64_t elements = ceil_div(bytes, mten_dtype_bytes(slot_spec(builder, signature->slots[0])->dtype));
+    const struct layout *wanted = builder->wanted;
+    bool reduces = wanted && layout_axes(product, MTEN_PARTIAL) & ~layout_axes(wanted, MTEN_PARTIAL);
+    for (int i = 0; reduces && i < 2; i++) {
+        *chunking = (struct chunking){0, i, 0, 0, operands[i], operands[i], *product, *wanted};
+        if (choose_dim(signature, largest_box_elements(product) / elements, chunking)) return true;
+    }
+    for (int i = 0; !builder->rules.strict && signature->slots[0] != signature->slots[1] && i < 2; i++) {
+        *chunking = (struct chunking){
+            0, i, 0, 0, *slot_layout(builder, signature->slots[i]), operands[i], *product, *product};
+        int64_t gathered = largest_box_elements(&operands[i]);
+        if (gathered > largest_box_elements(&chunking->cut) &&
+            choose_dim(signature, gathered / elements, chunking))
+            return true;
+    }
+    return false;
+}
+
+/* Where a chunk starts in a piece of this length. */
+static int64_t share_start(const struct chunking *chunking, int64_t length, int chunk) {
+    return length * chunk / chunking->count;
+}
+
+static int64_t piece_length(const struct chunking *chunking, int piece) {
+    return layout_cut(&chunking->cut, chunking->factor_dim, piece + 1) -
+           layout_cut(&chunking->cut, chunking->factor_dim, piece);
+}
+
+static int64_t share_length(const struct chunking *chunking, int piece, int chunk) {
+    int64_t length = piece_length(chunking, piece);
+    return share_start(chunking, length, chunk + 1) - share_start(chunking, length, chunk);
+}
+
+static struct layout resized(struct layout layout, int dim, int64_t length) {
+    layout.shape.length[dim] = length;
+    return layout;
+}
+
+/* The box of `layout`, from a local index along one dim. */
+static mten_status build_part(struct builder *builder, int slot, int dim, int64_t start,
+                              const struct layout *layout, int *part) {
+    struct window window = {{0}, {0}, {0}};
+    for (int each = 0; each < layout->shape.ndim; each++) {
+        window.from[each] = each;
+        window.step[each] = 1;
+    }
+    window.start[dim] = start;
+    return build_view(builder, slot, &window, layout, part);
+}
+
+static mten_status take_chunk(struct builder *builder, const struct chunking *chunking, int factor, int chunk,
+                              int *part) {
+    int dim = chunking->factor_dim, pieces = layout_pieces(&chunking->cut, dim);
+    int64_t *cuts = arena_take(&builder->scratch, (size_t)pieces + 1, sizeof *cuts);
+    if (!cuts) return FAIL_MEMORY(builder->error);
+    for (int piece = 0; piece < pieces; piece++)
+        cuts[piece + 1] = cuts[piece] + share_length(chunking, piece, chunk);
+    struct layout layout = resized(chunking->cut, dim, cuts[pieces]);
+    layout.cuts[dim] = cuts;
+    int64_t own_length = slot_spec(builder, factor)->box.shape.length[dim];
+    return build_part(builder, factor, dim, share_start(chunking, own_length, chunk), &layout, part);
+}
+
+static mten_status paste_chunk(struct builder *builder, const struct chunking *chunking, int made, int chunk,
+                               int *result) {
+    int dim = chunking->result_dim;
+    int64_t done = 0, start[MTEN_MAX_DIMS] = {0};
+    for (int piece = 0, part; piece < layout_pieces(&chunking->cut, chunking->factor_dim); piece++) {
+        int64_t length = share_length(chunking, piece, chunk);
+        if (length == 0) continue;
+        struct layout layout = resized(chunking->result, dim, length);
+        TRY(build_part(builder, made, dim, done, &layout, &part));
+        start[dim] = layout_cut(&chunking->cut, chunking->factor_dim, piece) +
+                     share_start(chunking, piece_length(chunking, piece), chunk);
+        TRY(build_paste(builder, result, part, start));
+        done += length;
+    }
+    return MTEN_OK;
+}
+
+/* Replaces a chunk of the factor with that of the result. */
+static mten_status multiply_chunk(struct builder *builder, const struct chunking *chunking,
+                                  product_step *step, int *slots, int *chunk) {
+    int64_t length = slot_layout(builder, *chunk)->shape.length[chunking->factor_dim];
+    struct layout operand = resized(chunking->operand, chunking->factor_dim, length),
+                  product = resized(chunking->product, chunking->result_dim, length),
+                  result = resized(chunking->result, chunking->result_dim, length);
+    TRY(build_move(builder, chunk, &operand));
+    slots[chunking->factor] = *chunk;
+    TRY(step(builder, slots, &product, chunk));
+    return build_move(builder, chunk, &result);
+}
+
+/* The order leaves room to begin each move early and end it late: all chunks are taken first, and each is
+ * pasted only behind the next one's product. */
+static mten_status build_chunks(struct builder *builder, const struct chunking *chunking, product_step *step,
+                                int *slots, int *result) {
+    int chunks[MOST_CHUNKS] = {0};
+    for (int chunk = 0; chunk < chunking->count; chunk++)
+        TRY(take_chunk(builder, chunking, slots[chunking->factor], chunk, &chunks[chunk]));
+    TRY(build_empty(builder, slot_spec(builder, slots[0])->dtype, &chunking->result, result));
+    for (int chunk = 0; chunk <= chunking->count; chunk++) {
+        if (chunk < chunking->count) TRY(multiply_chunk(builder, chunking, step, slots, &chunks[chunk]));
+        if (chunk > 0) TRY(paste_chunk(builder, chunking, chunks[chunk - 1], chunk - 1, result));
+    }
+    builder->recipe->overlaps = true;
+    return MTEN_OK;
+}
+
+mten_status build_product(struct builder *builder, const struct signature *signature, product_step *step,
+                          int *result) {
+    struct layout *operands, product;
+    struct chunking chunking;
+    TRY(solve_layouts(builder, signature, &operands, &product));
+    bool in_chunks = choose_chunks(builder, signature, operands, &product, &chunking);
+    if (in_chunks) operands[chunking.factor] = chunking.cut;
+    TRY(solve_move(builder, signature, operands));
+    return in_chunks ? build_chunks(builder, &chunking, step, signature->slots, result)
+                     : step(builder, signature->slots, &product, result);
+}

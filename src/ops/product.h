@@ -1,0 +1,18 @@
+/* Lowers a product of two tensors. Where a large operand must be gathered, or a large result reduced, the
+ * product is cut into chunks, so that one chunk's transfer runs beside another's compute. Chunks divide the
+ * result and never a sum, and how many there are follows from the specs and the settings alone. */
+#ifndef OPS_PRODUCT_H
+#define OPS_PRODUCT_H
+
+#include "ops/solver.h"
+
+/* Multiplies the boxes of the signature's slots, which need no move, into the box of `layout`. */
+typedef mten_status product_step(struct builder *builder, const int *slots, const struct layout *layout,
+                                 int *result);
+
+/* In place of `solve` and one step. The factors are the signature's first two inputs. The result may be in
+ * the builder's `wanted` layout already. */
+mten_status build_product(struct builder *builder, const struct signature *signature, product_step *step,
+                          int *result);
+
+#endif
