@@ -73,9 +73,41 @@ static void offer(char *roles, char role) {
     if (!strchr(roles, role)) roles[strlen(roles)] = role;
 }
 
+/* Whether the input has an element for each of the result's. */
+static bool matches_result(const struct signature *signature, int input, const mten_shape *shape) {
+    const char *letters = signature->inputs[input].dim;
+    return !letters[strspn(letters, signature->output.dim)] &&
+           shape_elements(shape) == shape_elements(&signature->shape);
+}
+
+/* The role that an axis keeps whatever the others do, or 0. Another could save bytes in this op, but the ops
+ * that follow would pay to undo it. So an axis along which nothing has to move is left alone, and a Partial
+ * that meets a whole copy like the result, such as a residual stream, is not used to cut that. */
+static char settled_role(const struct problem *problem, int axis) {
+    if (problem->builder->wanted || problem->mesh->axes.size[axis] == 1) return 0;
+    char role = ROLE_REPLICATE;
+    bool reduces = false, has_whole_copy = false;
+    for (int input = 0; input < problem->signature->count; input++) {
+        const struct layout *layout = model_layout(problem, input);
+        char own = role_in(problem, input, axis);
+        if (layout->axis[axis].kind == MTEN_REPLICATE)
+            has_whole_copy |= matches_result(problem->signature, input, &layout->shape);
+        else if (layout->axis[axis].kind == MTEN_PARTIAL && own != ROLE_PASS)
+            reduces = true;
+        else if (own == ROLE_REPLICATE || (role != ROLE_REPLICATE && own != role))
+            return 0;
+        else
+            role = own;
+    }
+    if (reduces && !(role == ROLE_REPLICATE && has_whole_copy)) return 0;
+    return role;
+}
+
 /* A dim too short to share out is cut only where it already is. */
 static void list_roles(struct problem *problem, int axis) {
     char *roles = problem->roles[axis];
+    roles[0] = settled_role(problem, axis);
+    if (roles[0]) return;
     offer(roles, ROLE_REPLICATE);
     for (int model = 0; model < problem->model_count; model++) {
         const mten_shape *shape = &model_layout(problem, model)->shape;

@@ -147,6 +147,20 @@ static void known_cases_move_the_fewest_bytes(void **state) {
     check_cases(cases, COUNT_OF(cases));
 }
 
+static void settled_axes_are_left_alone(void **state) {
+    (void)state;
+    static const struct known_case cases[] = {
+        /* A reduce-scatter would be half of this, but cut a residual stream that the next layer needs whole.
+         */
+        {ADD("4", 8, 8, "R", "P(sum)"), "R", 2 * 3 * 64},
+        {ADD("2x2", 8, 8, "S(0),P(sum)", "S(0),R"), "S(0),R", 2 * 64},
+        {MATMUL("4", 8, 8, 8, "P(sum)", "R", NULL), "S(0)", 3 * 64},
+        /* A weight's gradient from few rows: gathering them along the first axis would repeat the work. */
+        {MATMUL("2x2", 64, 4, 256, "S(1),S(1)", "S(0),S(1)", NULL), "P(sum),S(1)", 64 * 4},
+    };
+    check_cases(cases, COUNT_OF(cases));
+}
+
 /* These have too many choices to try all. */
 static void large_meshes_get_the_same_answers(void **state) {
     (void)state;
@@ -162,6 +176,7 @@ static void large_meshes_get_the_same_answers(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(nothing_moves_where_nothing_must),
                                        cmocka_unit_test(known_cases_move_the_fewest_bytes),
+                                       cmocka_unit_test(settled_axes_are_left_alone),
                                        cmocka_unit_test(large_meshes_get_the_same_answers)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
