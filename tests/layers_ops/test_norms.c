@@ -1,0 +1,104 @@
+/* Layer norm and RMS norm. */
+#include "layers_ops/trial.h"
+
+#include <math.h>
+
+static const double eps = 0.01;
+
+static mten_tensor *layer(const struct trial *trial, mten_tensor *const *in) {
+    return trial->count == 3 ? mten_layer_norm(in[0], in[1], in[2], eps) : mten_rms_norm(in[0], in[1], eps);
+}
+
+static mten_tensor *plain(const struct trial *trial, mten_tensor *const *in) {
+    mten_tensor *x = trial->count == 3 ? mten_sub(in[0], mten_mean(in[0], MTEN_DIMS(-1), true)) : in[0];
+    mten_tensor *variance = mten_mean(mten_mul(x, x), MTEN_DIMS(-1), true);
+    mten_tensor *y = mten_mul(mten_div(x, mten_sqrt(mten_add_scalar(variance, mten_float(eps)))), in[1]);
+    return trial->count == 3 ? mten_add(y, in[2]) : y;
+}
+
+static struct trial trial_of(mten_shape x, bool centered, mten_dtype dtype) {
+    mten_shape row = MTEN_SHAPE(x.length[x.ndim - 1]);
+    return (struct trial){layer, plain, centered ? 3 : 2, {x, row, row}, .dtype = dtype};
+}
+
+static void norms_match_their_formulas_in_any_layouts(void **state) {
+    (void)state;
+    uint64_t seed = 1;
+    for (int i = 0; i < trial_count(); i++) {
+        struct trial trial = trial_of(random_shape(&seed, 1, 3), on_cuda || i % 2, trial_dtype(i));
+        trial.seed = (uint64_t)i;
+        trial_run(&trial);
+    }
+}
+
+static void long_rows_span_tiles_and_warps(void **state) {
+    (void)state;
+    for (int i = 0; i < (on_cuda ? 2 : 10); i++) {
+        struct trial trial = trial_of(MTEN_SHAPE(4, 2501), i % 2, on_cuda ? MTEN_BF16 : trial_dtype(i));
+        memcpy(trial.placements, (const char *[]){i < 6 ? "S(0)" : "S(1)", "R", "R"},
+               sizeof trial.placements);
+        trial_run(&trial);
+    }
+}
+
+static void a_large_mean_does_not_swamp_the_variance(void **state) {
+    (void)state;
+    struct array x = {MTEN_SHAPE(4), {100001, 99999, 100001, 99999}}, want = {MTEN_SHAPE(4), {1, -1, 1, -1}};
+    struct array ones = {MTEN_SHAPE(4), {1, 1, 1, 1}}, zeros = {MTEN_SHAPE(4), {0}};
+    for (int cut = 0; cut < 2; cut++) {
+        mten_placements where = placed(cut ? "S(0)" : "R");
+        expect_close(mten_layer_norm(tensor_of(line, MTEN_F32, where, &x),
+                                     tensor_of(line, MTEN_F32, where, &ones),
+                                     tensor_of(line, MTEN_F32, where, &zeros), 0),
+                     MTEN_F32, &want, 1e-6);
+    }
+}
+
+static void whole_rows_take_one_kernel_and_cut_ones_only_their_sums(void **state) {
+    (void)state;
+    mten_tensor *weight = normal(MTEN_F32, MTEN_SHAPE(600), "R");
+    mten_tensor *by_position = normal(MTEN_F32, MTEN_SHAPE(2, 12, 600), "S(1)");
+    mten_tensor *by_column = normal(MTEN_F32, MTEN_SHAPE(2, 12, 600), "S(2)");
+    take_received();
+    expect_placements(mten_layer_norm(by_position, weight, weight, 1e-5), "S(1)");
+    assert_int_equal(mten_counter(context, "kernels"), 1);
+    assert_int_equal(take_received(), 0);
+    expect_placements(mten_layer_norm(by_column, weight, weight, 1e-5), "S(2)");
+    assert_in_range(take_received(), 0, 2 * 24 * sizeof(float) * (size_t)(ranks - 1));
+}
+
+static void eps_is_no_part_of_a_recipe(void **state) {
+    (void)state;
+    struct array ones = {MTEN_SHAPE(2), {1, 1}};
+    mten_tensor *x = tensor_of(line, MTEN_F32, placed("R"), &ones);
+    expect_ok(mten_context_set_lazy(context, true));
+    mten_tensor *half = mten_rms_norm(x, x, 3);
+    int64_t lowerings = mten_counter(context, "lowerings");
+    mten_tensor *quarter = mten_rms_norm(x, x, 15);
+    assert_int_equal(mten_counter(context, "lowerings"), lowerings);
+    expect_ok(mten_context_set_lazy(context, false));
+    EXPECT_ELEMENTS(half, 0.5, 0.5);
+    EXPECT_ELEMENTS(quarter, 0.25, 0.25);
+}
+
+static void bad_operands_are_refused(void **state) {
+    (void)state;
+    mten_tensor *x = VECTOR(1, 2);
+    expect_refusal(!mten_rms_norm(x, VECTOR(1), 1), "the weight must have the shape [2], not [1]");
+    expect_refusal(!mten_layer_norm(x, x, VECTOR(1), 1), "the bias must have the shape [2], not [1]");
+    expect_refusal(!mten_rms_norm(normal(MTEN_F32, (mten_shape){0}, "R"), x, 1), "0-d");
+    expect_refusal(!mten_rms_norm(x, x, -1), "eps must be finite and not negative");
+    expect_refusal(!mten_layer_norm(x, x, x, NAN), "eps must be finite and not negative");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SCOPED_TEST(norms_match_their_formulas_in_any_layouts),
+        SCOPED_TEST(long_rows_span_tiles_and_warps),
+        SCOPED_TEST(a_large_mean_does_not_swamp_the_variance),
+        SCOPED_TEST(whole_rows_take_one_kernel_and_cut_ones_only_their_sums),
+        SCOPED_TEST(eps_is_no_part_of_a_recipe),
+        SCOPED_TEST(bad_operands_are_refused),
+    };
+    return cmocka_run_group_tests(tests, harness_start, harness_stop);
+}
