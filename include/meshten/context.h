@@ -63,7 +63,8 @@ MTEN_API mten_device mten_context_device(const mten_context *context);
 MTEN_API mten_status mten_last_status(const mten_context *context);
 MTEN_API const char *mten_last_error(const mten_context *context);
 
-/* Collective. Returns when the work of all earlier calls is done on every rank. */
+/* Collective. Returns when the work of all earlier calls is done on every rank. Reports an index that
+ * was out of range (see layers.h). */
 MTEN_API mten_status mten_sync(mten_context *context);
 
 /* Collective, with no traffic; returns the former setting. In strict mode an op fails if an input would have

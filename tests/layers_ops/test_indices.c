@@ -107,9 +107,12 @@ static void terms_of_a_data_parallel_gradient_are_reduced_once(void **state) {
     mten_tensor *ids = VECTOR_OF(MTEN_I64, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2);
     mten_tensor *total =
         mten_sum(mten_linear(mten_embedding(table, ids), table, MTEN_OUT_IN), MTEN_ALL_DIMS, false);
+    mten_tensor *terms = normal(MTEN_F32, MTEN_SHAPE(3, 2), "P(sum)");
     take_received();
+    assert_non_null(mten_redistribute(terms, line, placed("R")));
+    int64_t one_reduction = take_received();
     expect_ok(mten_backward(total));
-    assert_int_equal(take_received(), 6 * sizeof(float) * (size_t)(ranks - 1));
+    assert_int_equal(take_received(), one_reduction);
 }
 
 static void masked_and_large_logits_keep_the_loss_exact(void **state) {
