@@ -1,6 +1,7 @@
 /* The public calls of offload, and what is left after memory or the disk has run out. */
 #include "offload/job.h"
 
+#include <mpi.h>
 #include <sys/resource.h>
 
 static struct job open_with_units(int64_t units, bool lazy) {
@@ -115,6 +116,15 @@ static void a_pin_with_no_room_fails_on_its_rank_alone(void **state) {
     job_close(&job);
 }
 
+/* Round a call with no traffic: rank 0 makes it last, so that its failure cannot cut a peer's call short. */
+static void await_turn(void) {
+    if (job_rank() == 0) MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static void end_turn(void) {
+    if (job_rank() != 0) MPI_Barrier(MPI_COMM_WORLD);
+}
+
 /* After a failure on rank 0. Gives whether the tensors can still be read. */
 static bool check_aftermath(const struct job *job, mten_tensor *tensor) {
     bool goes_on = job_ranks() == 1 && !job->terms.lazy;
@@ -131,7 +141,10 @@ static bool check_aftermath(const struct job *job, mten_tensor *tensor) {
 static void an_op_that_cannot_fit_says_what_it_needs(void **state) {
     (void)state;
     struct job job = open_with_units(job_rank() == 0 ? 2 : 3, false);
-    mten_tensor *a = job_unit(&job, 1), *b = job_unit(&job, 2), *sum = mten_add(a, b);
+    mten_tensor *a = job_unit(&job, 1), *b = job_unit(&job, 2);
+    await_turn();
+    mten_tensor *sum = mten_add(a, b);
+    end_turn();
     if (job_rank() == 0) {
         assert_null(sum);
         assert_int_equal(mten_last_status(job.context), MTEN_ERROR_MEMORY);
@@ -181,11 +194,13 @@ static void a_full_disk_loses_no_tensor(void **state) {
     job_ok(&job, mten_add_(tensors[COUNT - 1], tensors[COUNT - 2]));
     job_ok(&job, mten_sync(job.context));
     mten_tensor *turned = mten_transpose(tensors[0], 0, 1);
+    await_turn();
     set_disk_full(true);
     mten_status status = mten_add_(tensors[1], tensors[2]);
     static float data[SIDE * SIDE];
-    mten_status read = job_rank() == 0 ? mten_tensor_read_local(turned, data, sizeof data) : MTEN_OK;
+    mten_status read = mten_tensor_read_local(turned, data, sizeof data);
     set_disk_full(false);
+    end_turn();
     assert_int_equal(status, job_rank() == 0 ? MTEN_ERROR_IO : MTEN_OK);
     if (job_rank() == 0) assert_contains(mten_last_error(job.context), "File too large");
     bool readable = check_aftermath(&job, tensors[0]);
