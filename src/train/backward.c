@@ -88,18 +88,19 @@ static void recompute_region(struct pass *pass, int last) {
         if (pass->records[i]->region == region) recompute(pass, pass->records[i]);
 }
 
-/* Where a gradient should lie: cut as its tensor is, so that backward splits the work as forward did. Along
- * the other axes it stays as it is, Partial too, so that it is reduced once and late. */
+/* Where a gradient should lie: cut as its tensor is, and whole for each term of a Partial one, so that
+ * backward splits the work as forward did. Along the other axes it stays as it is, Partial too, so that it is
+ * reduced once and late. */
 static struct layout conformed(const struct layout *grad, const struct layout *tensor) {
     struct layout layout = layout_reduced(tensor);
     if (grad->mesh != tensor->mesh) return layout;
-    unsigned cutting = layout_axes(tensor, MTEN_SHARD);
+    unsigned fixed = layout_axes(tensor, MTEN_SHARD) | layout_axes(tensor, MTEN_PARTIAL);
     for (int axis = 0; axis < layout.mesh->axes.count; axis++) {
         struct placement placement = grad->axis[axis];
-        if (cutting >> axis & 1) continue;
+        if (fixed >> axis & 1) continue;
         if (placement.kind == MTEN_SHARD) {
             if (layout_axes_cutting(tensor, placement.dim) ||
-                layout_axes_cutting(grad, placement.dim) & cutting)
+                layout_axes_cutting(grad, placement.dim) & fixed)
                 continue;
             layout.cuts[placement.dim] = grad->cuts[placement.dim];
         }
