@@ -20,5 +20,11 @@ if(TARGET custom_kernel_nvcc)
   meshten_test(custom_kernel_nvcc COMMAND custom_kernel_nvcc GPU_RANKS 3)
 endif()
 
-meshten_test(mlp RANKS 0 CUDA_RANKS 0
+meshten_test(mlp
              COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/test_mlp.sh ${PROJECT_SOURCE_DIR} $<TARGET_FILE:mlp>)
+
+set(places ${PROJECT_SOURCE_DIR} $<TARGET_FILE:gpt2>)
+foreach(name IN ITEMS meshes resume traffic memory pretrained usage)
+  meshten_test(gpt2_${name} COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/test_gpt2_${name}.sh ${places})
+endforeach()
+meshten_test(gpt2 CUDA_RANKS 0 COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/test_gpt2_cuda.sh ${places})

@@ -3,7 +3,7 @@
 program=$2 launch=$1/scripts/launch source=$1/examples/mlp/main.c
 . "$1/tests/support/test.sh"
 
-exits 0 env MTEN_DEVICE=cpu "$program"
+exits 0 "$program"
 mv out alone
 exits 0 "$launch" 3 "$program"
 paste alone out | awk '
