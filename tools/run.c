@@ -3,13 +3,12 @@
 
 #include "base/util.h"
 #include "comm/comm.h"
-#include "program/program.h"
 #include "tensor/context.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { FLAG_DEVICE, FLAG_LAZY, FLAG_BUDGET, FLAG_STATS };
+enum { FLAG_DEVICE, FLAG_LAZY, FLAG_BUDGET, FLAG_CONTROLLER, FLAG_STATS };
 
 static const char *const counter_names[] = {"kernels",           "compiles",       "collectives",
                                             "sent_bytes",        "received_bytes", "device_bytes",
@@ -47,18 +46,28 @@ static mten_status print_stats(mten_context *context) {
     return status;
 }
 
+/* Whether every program ran to its end. */
+static bool replay_files(mten_context *context, const struct arguments *arguments) {
+    bool all = true;
+    for (int i = 0; i < arguments->operand_count && !context->poison.status; i++)
+        all &= mten_replay(context, arguments->operands[i], stdout) == MTEN_OK;
+    return all;
+}
+
+static bool control_or_serve(mten_context *context, const struct arguments *arguments) {
+    if (mten_context_rank(context) != 0) return mten_controller_serve(context) == MTEN_OK;
+    if (mten_controller_begin(context) != MTEN_OK) return false;
+    bool all = replay_files(context, arguments);
+    return !context->poison.status && mten_controller_end(context) == MTEN_OK && all;
+}
+
 static enum exit_status run_programs(mten_context *context, const struct arguments *arguments) {
-    enum exit_status result = EXIT_OK;
-    for (int i = 0; i < arguments->operand_count; i++) {
-        mten_status status = program_run_file(context, arguments->operands[i], stdout);
-        /* Rank 0 may know only that this rank has failed, and no further program can run. */
-        if (context->poison.status)
-            return command_fail(&run_command, EXIT_FAILED, "%s", mten_last_error(context));
-        if (status != MTEN_OK) result = EXIT_FAILED;
-    }
-    if (arguments->flags[FLAG_STATS] && print_stats(context) != MTEN_OK)
+    bool all = arguments->flags[FLAG_CONTROLLER] ? control_or_serve(context, arguments)
+                                                 : replay_files(context, arguments);
+    /* Every rank tells of a poisoning, since rank 0 may know only that another has failed. */
+    if (context->poison.status || (arguments->flags[FLAG_STATS] && print_stats(context) != MTEN_OK))
         return command_fail(&run_command, EXIT_FAILED, "%s", mten_last_error(context));
-    return result;
+    return all ? EXIT_OK : EXIT_FAILED;
 }
 
 static enum exit_status run(const struct arguments *arguments) {
@@ -86,6 +95,8 @@ const struct command run_command = {
               [FLAG_LAZY] = {"--lazy", NULL, "build a graph, and run it when a value is printed", false},
               [FLAG_BUDGET] = {"--budget", "BYTES", "the most that a rank holds on its device, such as 512M",
                                false},
+              [FLAG_CONTROLLER] = {"--controller", NULL,
+                                   "read the files on rank 0 alone; the other ranks serve it", false},
               [FLAG_STATS] = {"--stats", NULL, "end with the largest value of each counter on any rank",
                               false}},
     .run = run,

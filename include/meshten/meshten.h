@@ -5,6 +5,7 @@
 #include <meshten/autograd.h>
 #include <meshten/checkpoint.h>
 #include <meshten/context.h>
+#include <meshten/controller.h>
 #include <meshten/counters.h>
 #include <meshten/custom.h>
 #include <meshten/elementwise.h>
@@ -17,7 +18,9 @@
 #include <meshten/offload.h>
 #include <meshten/ops.h>
 #include <meshten/optimizer.h>
+#include <meshten/record.h>
 #include <meshten/redistribute.h>
 #include <meshten/tensor.h>
+#include <meshten/trace.h>
 
 #endif

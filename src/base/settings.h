@@ -25,6 +25,8 @@ struct settings {
     int64_t budget_bytes;                  /* the most that the context's device holds; 0 for no limit */
     int64_t host_bytes;                    /* the most that the host tier holds; 0 for no limit */
     char spill_dir[SETTING_PATH_BYTES];    /* where buffers go past that; "" for nowhere */
+    char record[SETTING_PATH_BYTES];       /* the program to write; "" for none */
+    char trace[SETTING_PATH_BYTES];        /* the timeline to write; "" for none */
     int64_t least_budget_bytes;            /* not a variable: the smallest budget of any rank, or 0 */
 };
 

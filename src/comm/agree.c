@@ -138,6 +138,30 @@ mten_status comm_broadcast(struct comm *comm, void *data, int64_t bytes, int roo
     return status;
 }
 
+mten_status comm_await_broadcast(struct comm *comm, void *data, int64_t bytes, int root,
+                                 struct error *error) {
+    comm->idle = true;
+    mten_status status = comm_broadcast(comm, data, bytes, root, error);
+    comm->idle = false;
+    return status;
+}
+
+mten_status comm_pass(struct comm *comm, void *data, int64_t bytes, int from, int to, struct error *error) {
+    if (from == to || bytes == 0) return MTEN_OK;
+    const char *name = "a message";
+    struct stamp stamp = comm_next_stamp(comm, name, journal_mix((uint64_t)bytes, (uint64_t)from));
+    bool receives = comm->rank == to;
+    if (!receives && comm->rank != from) return MTEN_OK;
+    struct relay *relay;
+    TRY(relay_create(comm, name, stamp, bytes, &relay, error));
+    if (!receives) memcpy(relay->data, data, (size_t)bytes);
+    relay_add(relay, receives, receives ? from : to, 0, bytes);
+    mten_status status = relay_pass(relay, error);
+    if (status == MTEN_OK && receives) memcpy(data, relay->data, (size_t)bytes);
+    relay_destroy(relay);
+    return status;
+}
+
 /* Gives the lowest rank whose flag is set, or -1. `flags` has room for all ranks. */
 static mten_status lowest_with(struct comm *comm, char flag, char *flags, int *lowest, struct error *error) {
     TRY(comm_all_gather(comm, &flag, flags, 1, error));

@@ -39,6 +39,11 @@ mten_status comm_all_gather(struct comm *comm, const void *mine, void *all, int6
                             struct error *error);
 mten_status comm_broadcast(struct comm *comm, void *data, int64_t bytes, int root, struct error *error);
 
+/* Takes part in a broadcast that may be long in coming: it has no time limit, and sleeps. */
+mten_status comm_await_broadcast(struct comm *comm, void *data, int64_t bytes, int root, struct error *error);
+/* Collective, though only the two ranks touch `data` or wait. */
+mten_status comm_pass(struct comm *comm, void *data, int64_t bytes, int from, int to, struct error *error);
+
 /* Collective; agrees its status. Chooses what carries device data: NCCL, adopting `nccl_comm` unless it is
  * NULL, or staging through MPI where ranks share a GPU, the settings ask for it, or there is one rank. A
  * missing NCCL that is needed is MTEN_ERROR_UNAVAILABLE. Sets the device's `watch`. The device outlives the

@@ -9,6 +9,7 @@
 
 enum { SPINS = 50, SLEEP_NANOSECONDS = 50000 };
 static const double sleep_after_seconds = 0.1;
+static const double doze_after_seconds = 0.001, longest_doze_seconds = 0.005;
 static const double notice_send_seconds = 0.5;
 /* Ranks usually leave together, and then they spare each other the notices. */
 static const double silent_farewell_seconds = 0.5;
@@ -126,6 +127,12 @@ mten_status comm_listen(struct comm *comm, struct error *error) {
     return comm_health(comm, error);
 }
 
+/* Sleeps for a share of the time so far, so that waking late adds little to any wait. */
+static void doze(double waited) {
+    double seconds = waited / 8 < longest_doze_seconds ? waited / 8 : longest_doze_seconds;
+    if (waited > doze_after_seconds) nanosleep(&(struct timespec){.tv_nsec = (long)(seconds * 1e9)}, NULL);
+}
+
 mten_status comm_pause(struct comm *comm, struct patience *patience, int peer, struct error *error) {
     double waited = patience_pause(patience);
     if (waited == 0) return MTEN_OK;
@@ -133,6 +140,10 @@ mten_status comm_pause(struct comm *comm, struct patience *patience, int peer, s
     if (comm->farewell == FAREWELL_SILENT && waited > silent_farewell_seconds) {
         comm->farewell = FAREWELL_TOLD;
         send_notice(comm, &comm->departure);
+    }
+    if (comm->idle) {
+        doze(waited);
+        return MTEN_OK;
     }
     bool inquires = waited > inquire_after_seconds && peer >= 0 && comm->farewell != FAREWELL_MET;
     if (inquires && patience->asked != peer + 1 && dispute_inquire(comm, peer)) patience->asked = peer + 1;

@@ -66,6 +66,7 @@ struct comm {
     struct error failure; /* the first; its status is MTEN_OK until then */
     bool peers_know;      /* of the failure */
     enum farewell farewell;
+    bool idle; /* in comm_await_broadcast */
 
     struct notice incoming, departure, announcement;
     struct mailbox notices, accounts;

@@ -76,6 +76,13 @@ struct device_ops {
     /* Names a span of host time for a profiler. */
     void (*range_begin)(struct device *device, const char *name);
     void (*range_end)(struct device *device);
+
+    /* For spans.h; the CPU has none. A stamp is the moment when a stream gets to where its work now ends. It
+     * is made of `spare`, if that is given, and is NULL on failure. No call blocks: the seconds between two
+     * stamps are refused until both have passed. */
+    void *(*stamp)(struct device *device, enum stream stream, void *spare);
+    bool (*stamp_seconds)(struct device *device, void *from, void *to, double *seconds);
+    void (*stamp_free)(struct device *device, void *stamp);
 };
 
 struct device {
@@ -87,6 +94,7 @@ struct device {
     /* Set by the transport: tells a wait of a failure elsewhere that would make it last for ever. */
     mten_status (*watch)(void *watcher, struct error *error);
     void *watcher;
+    struct span_log *spans; /* NULL unless a timeline is being kept */
 };
 
 mten_status cpu_device_create(struct device **device, struct error *error);

@@ -1,6 +1,7 @@
 /* Running a recipe's actions in order, and ending the lives of its slots. */
 #include "graph/frame.h"
 
+#include "device/spans.h"
 #include "graph/future.h"
 #include "graph/transit.h"
 
@@ -27,6 +28,26 @@ static mten_status run_move(struct frame *frame, const struct action *action) {
     mten_status status = transit_wait(kept, &frame->shadows[action->outputs[0]], frame->error);
     *kept = (struct transit){0};
     return status;
+}
+
+/* A move shows as the time that it holds up the host; its steps have spans of their own, and so have copies.
+ */
+static void begin_span(const struct frame *frame, const struct action *action, struct span *span) {
+    const struct spec *spec = frame_spec(frame, action->outputs[0]);
+    const char *name = frame->origins[action->origin].name;
+    switch (action->kind) {
+    case ACTION_MOVE:
+    case ACTION_BEGIN:
+    case ACTION_WAIT: span_begin(span, frame->engine->cpu.device, STREAM_HOST, SPAN_WAIT, name); break;
+    case ACTION_VIEW:
+    case ACTION_RESHAPE:
+    case ACTION_EMPTY:
+    case ACTION_PASTE:
+    case ACTION_APPEND: break;
+    default:
+        if (spec->member)
+            span_begin(span, engine_backend(frame->engine, spec)->device, STREAM_COMPUTE, SPAN_KERNEL, name);
+    }
 }
 
 static mten_status run_action(struct frame *frame, const struct action *action) {
@@ -58,7 +79,11 @@ mten_status frame_run(struct frame *frame) {
         const struct action *action = &frame->recipe->actions[frame->action];
         if (cuda) cuda->ops->range_begin(cuda, frame->origins[action->origin].name);
         if (frame->future) future_enter_action(frame);
+        struct span span;
+        span.device = NULL;
+        if (frame->engine->cpu.device->spans) begin_span(frame, action, &span);
         mten_status status = run_action(frame, action);
+        span_end(&span, 0);
         if (cuda) cuda->ops->range_end(cuda);
         TRY(status);
         if (frame->gives_target && (action->kind == ACTION_MAP || action->kind == ACTION_PASTE))

@@ -1,18 +1,30 @@
 /* The public calls on an open checkpoint. */
 #include "io/load.h"
+#include "tensor/observer.h"
 
 #include <stdlib.h>
 
 struct mten_checkpoint {
-    mten_context *context; /* may have ended, if all that is left is to close */
+    struct observer observer; /* first; it sees nothing but the context's end */
+    mten_context *context;    /* NULL after its end */
+    bool served;              /* opened by a server for its controller, so no user will close it */
     struct catalog catalog;
     bool *read; /* for each tensor */
 };
+
+static void lose_context(struct observer *observer) {
+    mten_checkpoint *checkpoint = (mten_checkpoint *)observer;
+    checkpoint->context = NULL;
+    if (checkpoint->served) mten_checkpoint_close(checkpoint);
+}
 
 static mten_status open_catalog(mten_context *context, const char *path, mten_checkpoint **opened) {
     mten_checkpoint *checkpoint = *opened = calloc(1, sizeof *checkpoint);
     if (!checkpoint) return FAIL_MEMORY(&context->error);
     checkpoint->context = context;
+    checkpoint->served = context->control.active && context->rank != 0;
+    checkpoint->observer = (struct observer){.serial = ++context->last_serial, .destroy = lose_context};
+    observers_add(context, &checkpoint->observer);
     struct catalog *catalog = &checkpoint->catalog;
     TRY(io_open_alike(context, path, false, catalog));
     checkpoint->read = arena_take(&catalog->storage, (size_t)catalog->tensor_count, sizeof *checkpoint->read);
@@ -20,7 +32,8 @@ static mten_status open_catalog(mten_context *context, const char *path, mten_ch
 }
 
 mten_checkpoint *mten_checkpoint_open(mten_context *context, const char *path) {
-    if (!context || context_enter(context) != MTEN_OK) return NULL;
+    if (!context || context_enter_as(context, &(struct entry){ENTRY_OPEN, .name = path}) != MTEN_OK)
+        return NULL;
     mten_checkpoint *checkpoint;
     if (context_leave(context, "checkpoint_open", open_catalog(context, path, &checkpoint)) == MTEN_OK)
         return checkpoint;
@@ -29,8 +42,18 @@ mten_checkpoint *mten_checkpoint_open(mten_context *context, const char *path) {
 }
 
 void mten_checkpoint_close(mten_checkpoint *checkpoint) {
-    if (checkpoint) catalog_free(&checkpoint->catalog);
+    if (!checkpoint) return;
+    mten_context *context = checkpoint->context;
+    if (context && context->control.forward && !context->poison.status &&
+        entry_begin(context, &(struct entry){ENTRY_CLOSE, .number = checkpoint->observer.serial}) == MTEN_OK)
+        entry_end(context, MTEN_OK);
+    if (context) observers_remove(context, &checkpoint->observer);
+    catalog_free(&checkpoint->catalog);
     free(checkpoint);
+}
+
+void io_close_served(mten_checkpoint *checkpoint) {
+    if (checkpoint && checkpoint->served) mten_checkpoint_close(checkpoint);
 }
 
 int mten_checkpoint_count(const mten_checkpoint *checkpoint) {
@@ -69,6 +92,17 @@ const char *mten_checkpoint_metadata(const mten_checkpoint *checkpoint, const ch
     return checkpoint ? catalog_metadata(&checkpoint->catalog, key) : NULL;
 }
 
+static mten_status begin_load(const mten_checkpoint *checkpoint, const char *call, const char *name,
+                              const struct attributes *attributes, const mten_load_options *given) {
+    mten_context *context = checkpoint->context;
+    mten_load_options options;
+    TRY(context_report(context, call, options_copy(&options, sizeof options, given, &context->error)));
+    options.size = sizeof options;
+    return entry_begin(context,
+                       &(struct entry){ENTRY_LOAD, NULL, attributes, name, checkpoint->observer.serial,
+                                       .blob_count = 1, .blobs = &(struct blob){&options, sizeof options}});
+}
+
 mten_tensor *mten_checkpoint_load(mten_checkpoint *checkpoint, const char *name, mten_mesh *mesh,
                                   mten_placements placements, const mten_load_options *options) {
     static const char call[] = "checkpoint_load";
@@ -82,7 +116,10 @@ mten_tensor *mten_checkpoint_load(mten_checkpoint *checkpoint, const char *name,
                        FAIL_ARGUMENT(&context->error, "the mesh is not of the checkpoint's context"));
         return NULL;
     }
+    struct attributes attributes = {.mesh = mesh->mesh, .placements = placements};
+    if (begin_load(checkpoint, call, name, &attributes, options) != MTEN_OK) return NULL;
     mten_tensor *tensor = io_load(call, &checkpoint->catalog, name, mesh, &placements, options);
+    entry_end(context, MTEN_OK);
     if (tensor) checkpoint->read[name ? find(checkpoint, name) - checkpoint->catalog.tensors : 0] = true;
     return tensor;
 }

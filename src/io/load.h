@@ -25,4 +25,8 @@ mten_placements io_stretch_placements(const struct mesh *mesh, const mten_shape 
 /* `bytes`, or less if a buffer of that size would crowd the device's budget. */
 int64_t io_budgeted_bytes(const mten_context *context, int64_t bytes);
 
+/* Closes a checkpoint if a server opened it for its controller; one of the rank's own stays open. Takes NULL.
+ */
+void io_close_served(mten_checkpoint *checkpoint);
+
 #endif

@@ -256,7 +256,8 @@ static void discard(mten_save *save) {
 static mten_status finish(mten_save *save, const char *name) {
     if (!save) return MTEN_ERROR_ARGUMENT;
     mten_context *context = save->context;
-    mten_status status = context_enter(context);
+    mten_status status =
+        context_enter_as(context, &(struct entry){ENTRY_SAVE_WAIT, .number = save->observer.serial});
     if (status == MTEN_OK)
         status = context_leave(context, name, commit(save));
     else if (context->poison.status)
@@ -275,6 +276,7 @@ static mten_status create(mten_context *context, const struct request *request, 
     mten_save *save = calloc(1, sizeof *save);
     if (!save) return FAIL_MEMORY(&context->error);
     save->context = context;
+    save->observer.serial = ++context->last_serial;
     save->observer.closing = finish_with_context;
     save->job.background = request->background;
     observers_add(context, &save->observer);
@@ -288,21 +290,43 @@ static mten_status create(mten_context *context, const struct request *request, 
     return shared_agree(context->comm, status, &context->error);
 }
 
+/* Servers need no metadata, nor a list that cannot be read: they learn of rank 0's refusal. */
+static mten_status begin_entry(mten_context *context, const char *name, const struct request *request) {
+    int count = request->tensors && request->count > 0 ? request->count : 0;
+    struct arena room = {0};
+    mten_tensor **tensors = arena_take(&room, (size_t)count, sizeof *tensors);
+    struct blob *names = arena_take(&room, (size_t)count, sizeof *names);
+    for (int i = 0; tensors && names && i < count; i++) {
+        const char *text = request->tensors[i].name;
+        tensors[i] = request->tensors[i].tensor;
+        names[i] = (struct blob){text, text ? strlen(text) + 1 : 0};
+    }
+    struct entry entry = {ENTRY_SAVE, NULL,  NULL,    request->path, request->background,
+                          count,      count, tensors, names};
+    mten_status status = tensors && names ? entry_begin(context, &entry)
+                                          : context_report(context, name, FAIL_MEMORY(&context->error));
+    arena_free(&room);
+    return status;
+}
+
+/* Gives the save if it is in the background, and else finishes it. */
 static mten_status start(mten_context *context, const char *name, const struct request *request,
                          mten_save **save) {
     bool complete = context != NULL;
     for (int i = 0; request->tensors && i < request->count; i++)
         complete &= request->tensors[i].tensor != NULL;
     if (!complete) return context_pass_failure(context, name);
-    TRY(context_enter(context));
-    return context_leave(context, name, create(context, request, save));
+    TRY(begin_entry(context, name, request));
+    mten_status status = context_enter(context);
+    if (status == MTEN_OK) status = context_leave(context, name, create(context, request, save));
+    if (status == MTEN_OK && !request->background) status = finish(*save, name);
+    return entry_end(context, status);
 }
 
 mten_status mten_checkpoint_save(mten_context *context, const char *path, int count,
                                  const mten_named_tensor *tensors, const mten_save_options *options) {
     mten_save *save = NULL;
-    TRY(start(context, "checkpoint_save", &(struct request){path, count, tensors, options, false}, &save));
-    return finish(save, "checkpoint_save");
+    return start(context, "checkpoint_save", &(struct request){path, count, tensors, options, false}, &save);
 }
 
 mten_save *mten_checkpoint_save_begin(mten_context *context, const char *path, int count,

@@ -50,6 +50,7 @@ mten_status memory_create(struct device *cpu, struct device *cuda, const struct 
     init_pools(made, cpu);
     planner_init(&made->planner);
     mten_status status = spill_open(&made->spill, settings->spill_dir, counters, error);
+    made->spill.cpu = cpu;
     if (status == MTEN_OK && made->budget_bytes > 0 && !trace_init(&made->trace, &made->planner))
         status = FAIL_MEMORY(error);
     if (status == MTEN_OK)

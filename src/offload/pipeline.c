@@ -2,6 +2,8 @@
  * the other's. */
 #include "offload/pipeline.h"
 
+#include "device/spans.h"
+
 #include <string.h>
 
 enum {
@@ -22,12 +24,14 @@ mten_status pipeline_copy(struct memory *memory, bool to_device, char *device, s
     struct device *cuda = memory->cuda;
     if (bytes == 0) return MTEN_OK;
     TRY(cuda->ops->order(cuda, STREAM_COPY, &pinned->fence, error));
-    if (to_device)
-        TRY(cuda->ops->copy(cuda, STREAM_COPY, device, SPACE_DEVICE, pinned->address, SPACE_PINNED, bytes,
-                            error));
-    else
-        TRY(cuda->ops->copy(cuda, STREAM_COPY, pinned->address, SPACE_PINNED, device, SPACE_DEVICE, bytes,
-                            error));
+    struct span span;
+    span_begin(&span, cuda, STREAM_COPY, SPAN_COPY, to_device ? "to device" : "to host");
+    mten_status status = to_device ? cuda->ops->copy(cuda, STREAM_COPY, device, SPACE_DEVICE, pinned->address,
+                                                     SPACE_PINNED, bytes, error)
+                                   : cuda->ops->copy(cuda, STREAM_COPY, pinned->address, SPACE_PINNED, device,
+                                                     SPACE_DEVICE, bytes, error);
+    span_end(&span, bytes);
+    TRY(status);
     pinned->fence = memory_mark(memory, STREAM_COPY);
     return MTEN_OK;
 }

@@ -2,6 +2,7 @@
 #include "offload/shadow.h"
 
 #include "base/util.h"
+#include "device/spans.h"
 #include "offload/paging.h"
 
 #include <stdlib.h>
@@ -67,8 +68,11 @@ mten_status shadow_assign(const struct backend *backend, const struct shadow *to
     if (status == MTEN_OK) {
         struct box_copy box = {to->shape, shadow_view(to, accesses[1].address),
                                shadow_view(from, accesses[0].address)};
+        struct span span;
+        span_begin(&span, device, STREAM_COMPUTE, SPAN_COPY, "copy");
         status = backend->kernels->ops->copy(backend->kernels, STREAM_COMPUTE, mten_dtype_bytes(to->dtype),
                                              &box, 1, error);
+        span_end(&span, dense_bytes(to));
         buffers_finish(backend->memory, STREAM_COMPUTE, accesses, 2);
     }
     device->ops->leave(device);

@@ -1,6 +1,8 @@
 /* The spill file: its ranges, and reading and writing them. */
 #include "offload/spill.h"
 
+#include "device/spans.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -95,6 +97,8 @@ static mten_status fail_on_file(const struct spill *spill, const char *verb, int
 
 static mten_status pass(const struct spill *spill, bool writing, int64_t offset, char *data, int64_t bytes,
                         struct error *error) {
+    struct span span;
+    span_begin(&span, spill->cpu, STREAM_HOST, SPAN_COPY, writing ? "to spill file" : "from spill file");
     for (int64_t done = 0; done < bytes;) {
         size_t rest = (size_t)(bytes - done);
         ssize_t passed = writing ? pwrite(spill->descriptor, data + done, rest, offset + done)
@@ -104,6 +108,7 @@ static mten_status pass(const struct spill *spill, bool writing, int64_t offset,
             return fail_on_file(spill, writing ? "write" : "read", bytes, passed ? errno : EIO, error);
         done += passed;
     }
+    span_end(&span, bytes); /* one on the host holds nothing, so a failure may skip this */
     *(writing ? &spill->counters->file_written_bytes : &spill->counters->file_read_bytes) += bytes;
     return MTEN_OK;
 }

@@ -13,6 +13,7 @@ struct spill {
     int descriptor; /* -1 if no folder was named */
     const char *folder;
     struct counters *counters;
+    struct device *cpu;   /* for the timeline; may be NULL */
     int64_t end;          /* of the last extent in use */
     struct extent *holes; /* before that, in order; no two touch */
     int64_t hole_count, hole_capacity;

@@ -1,4 +1,5 @@
 /* Copies between a buffer and ordinary host memory. */
+#include "device/spans.h"
 #include "offload/pipeline.h"
 #include "offload/residency.h"
 #include "offload/resolve.h"
@@ -30,7 +31,10 @@ static mten_status copy_resolved(const struct access *access, int64_t offset_byt
         status = memory_enter(memory, error);
         if (status == MTEN_OK) status = memory_leave(memory, pipeline_run(&pipeline, error));
     } else {
+        struct span span;
+        span_begin(&span, memory->spill.cpu, STREAM_HOST, SPAN_COPY, writes ? "write" : "read");
         memmove(writes ? address : host, writes ? host : address, (size_t)bytes);
+        span_end(&span, bytes);
     }
     buffers_finish(memory, stream_for(access->buffer), access, 1);
     return status;

@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 static mten_status refuse(const json_t *json, const char *wanted, struct error *error) {
@@ -69,6 +70,22 @@ mten_status field_input(const json_t *json, struct arena *arena, struct instruct
     input->scalar = as_scalar(json);
     if (json_is_string(json)) return field_name(json, arena, &input->name, error);
     return input->scalar.kind ? MTEN_OK : refuse(json, "a name or a number", error);
+}
+
+mten_status field_plain(const json_t *json, struct arena *arena, struct instruction_input *input,
+                        struct error *error) {
+    const char *hex = json_string_value(json_object_get(json, "bytes"));
+    size_t digits = hex ? strlen(hex) : 0;
+    if (!hex || json_object_size(json) != 1 || digits % 2 != 0 ||
+        strspn(hex, "0123456789abcdefABCDEF") != digits)
+        return refuse(json, "\"bytes\" with pairs of hexadecimal digits", error);
+    unsigned char *plain = arena_take(arena, digits / 2, 1);
+    if (!plain) return FAIL_MEMORY(error);
+    for (size_t i = 0; i < digits / 2; i++)
+        plain[i] = (unsigned char)strtol((char[]){hex[2 * i], hex[2 * i + 1], '\0'}, NULL, 16);
+    input->plain = plain;
+    input->plain_bytes = digits / 2;
+    return MTEN_OK;
 }
 
 mten_status field_list(const json_t *json, size_t item_bytes, int spare, struct arena *arena, int *count,

@@ -17,6 +17,10 @@ mten_status field_scalar(const json_t *json, mten_scalar *scalar, struct error *
 mten_status field_input(const json_t *json, struct arena *arena, struct instruction_input *input,
                         struct error *error);
 
+/* {"bytes":"00ff"} */
+mten_status field_plain(const json_t *json, struct arena *arena, struct instruction_input *input,
+                        struct error *error);
+
 /* Checks that `json` is a list, and gives zeroed room for its items and `spare` more. */
 mten_status field_list(const json_t *json, size_t item_bytes, int spare, struct arena *arena, int *count,
                        void **items, struct error *error);

@@ -4,7 +4,9 @@
 
 #include "base/util.h"
 #include "program/field.h"
-#include "train/commands.h"
+#include "program/rows.h"
+
+#include <meshten/custom.h>
 
 #include <string.h>
 
@@ -100,6 +102,15 @@ static mten_status read_locals(const json_t *json, struct instruction *instructi
     return field_bool(json, &instruction->locals, error);
 }
 
+static mten_status read_enabled(const json_t *json, struct instruction *instruction, struct error *error) {
+    return field_bool(json, &instruction->enabled, error);
+}
+
+static mten_status read_custom_name(const json_t *json, struct instruction *instruction,
+                                    struct error *error) {
+    return field_name(json, &instruction->storage, &instruction->custom_name, error);
+}
+
 static mten_status read_named_operand(const json_t *json, struct instruction *instruction,
                                       struct error *error) {
     return field_scalar(json, &instruction->inputs[instruction->input_count++].scalar, error);
@@ -120,6 +131,13 @@ static const struct grammar own_grammars[] = {
      .optional = HAS_DTYPE,
      .own = {{"path", read_path, false}, {"name", read_stored_name, true}, {"cast", read_cast, true}}},
     {"print", INSTRUCTION_PRINT, .least = 1, .most = 1, .own = {{"locals", read_locals, true}}},
+    {"custom", INSTRUCTION_CUSTOM, .most = MTEN_MAX_ARGUMENTS, .out = OUT_ANY,
+     .own = {{"name", read_custom_name, false}}},
+    {"sync", INSTRUCTION_SYNC, .out = OUT_NONE},
+    {"evaluate", INSTRUCTION_EVALUATE, .most = OP_ANY_COUNT},
+    {"set_lazy", INSTRUCTION_SET_LAZY, .own = {{"enabled", read_enabled, false}}},
+    {"set_strict", INSTRUCTION_SET_STRICT, .own = {{"enabled", read_enabled, false}}},
+    {"resume", INSTRUCTION_RESUME, .out = OUT_NONE},
     {"free", INSTRUCTION_FREE, .most = OP_ANY_COUNT},
 };
 
@@ -144,8 +162,7 @@ static mten_status find_grammar(const char *name, struct instruction *instructio
         *grammar = own_grammars[i];
         if (strcmp(name, grammar->name) == 0) return MTEN_OK;
     }
-    instruction->op = op_find(name, &instruction->in_place);
-    if (!instruction->op) instruction->op = train_command_find(name);
+    instruction->op = row_find(name, &instruction->in_place);
     if (!instruction->op) return FAIL_ARGUMENT(error, "there is no op \"%.100s\"", name);
     *grammar = op_grammar(instruction->op, instruction->in_place);
     return MTEN_OK;
@@ -207,6 +224,8 @@ static mten_status read_inputs(const json_t *json, const struct grammar *grammar
         const json_t *item = json_array_get(json, (size_t)i);
         if (grammar->kind == INSTRUCTION_OP)
             TRY(field_input(item, arena, &instruction->inputs[i], error));
+        else if (grammar->kind == INSTRUCTION_CUSTOM && json_is_object(item))
+            TRY(field_plain(item, arena, &instruction->inputs[i], error));
         else
             TRY(field_name(item, arena, &instruction->inputs[i].name, error));
     }

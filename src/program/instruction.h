@@ -18,6 +18,12 @@ enum instruction_kind {
     INSTRUCTION_SAVE,
     INSTRUCTION_LOAD,
     INSTRUCTION_PRINT,
+    INSTRUCTION_CUSTOM,
+    INSTRUCTION_SYNC,
+    INSTRUCTION_EVALUATE,
+    INSTRUCTION_SET_LAZY,
+    INSTRUCTION_SET_STRICT,
+    INSTRUCTION_RESUME,
     INSTRUCTION_FREE
 };
 
@@ -25,6 +31,8 @@ enum instruction_kind {
 struct instruction_input {
     const char *name;   /* or NULL */
     mten_scalar scalar; /* its kind is 0 if there is none */
+    const void *plain;  /* in place of both, for a plain argument of a custom op */
+    size_t plain_bytes;
 };
 
 /* Dense elements of the instruction's dtype. */
@@ -51,6 +59,8 @@ struct instruction {
     const char *path, *stored_name; /* of a save or load */
     bool cast;
     bool requires_grad;
+    bool enabled; /* of a switch */
+    const char *custom_name;
     bool locals; /* of a print */
 
     struct arena storage; /* of all the above */

@@ -8,6 +8,7 @@
 #include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 void json_text_string(struct text *text, const char *string) {
     json_t *checked = json_string(string);
@@ -25,31 +26,44 @@ void json_text_string(struct text *text, const char *string) {
     text_add(text, "\"");
 }
 
-static void write_float(struct text *text, double value) {
+/* Returns whether the text looks like an integer. */
+static bool write_float(struct text *text, double value) {
     if (!isfinite(value)) {
         text_add(text, "\"%s\"", isnan(value) ? "nan" : value < 0 ? "-inf" : "inf");
-        return;
+        return false;
     }
-    char digits[32];
+    char digits[40];
     for (int precision = DBL_DIG; precision <= DBL_DECIMAL_DIG; precision++) {
         snprintf(digits, sizeof digits, "%.*g", precision, value);
         if (strtod(digits, NULL) == value) break;
     }
+    /* The user's locale may spell the point in any way. */
+    size_t whole = strspn(digits, "-0123456789"), point = strcspn(digits + whole, "e0123456789");
+    text_add(text, "%.*s%s%s", (int)whole, digits, point ? "." : "", digits + whole + point);
+    return digits[whole] == '\0';
+}
+
+static void write_scalar(struct text *text, mten_scalar value, bool keep_kind) {
+    if (value.kind == MTEN_SCALAR_INT)
+        text_add(text, "%" PRId64, value.i);
+    else if (value.kind == MTEN_SCALAR_BOOL)
+        text_add(text, "%s", value.i ? "true" : "false");
+    else if (value.kind != MTEN_SCALAR_FLOAT)
+        text_add(text, "null");
     /* "-0" would be read back as an integer, which has no sign. */
-    text_add(text, "%s", value == 0 && signbit(value) ? "-0.0" : digits);
+    else if (write_float(text, value.f) && (keep_kind || (value.f == 0 && signbit(value.f))))
+        text_add(text, ".0");
+}
+
+void json_text_scalar(struct text *text, mten_scalar scalar) {
+    write_scalar(text, scalar, true);
 }
 
 void json_text_elements(struct text *text, mten_dtype dtype, const void *elements, int64_t count) {
     text_add(text, "[");
     for (int64_t i = 0; i < count && !text->failed; i++) {
-        mten_scalar value = element_load(dtype, (const char *)elements + i * mten_dtype_bytes(dtype));
         if (i > 0) text_add(text, ",");
-        if (value.kind == MTEN_SCALAR_FLOAT)
-            write_float(text, value.f);
-        else if (value.kind == MTEN_SCALAR_INT)
-            text_add(text, "%" PRId64, value.i);
-        else
-            text_add(text, "%s", value.i ? "true" : "false");
+        write_scalar(text, element_load(dtype, (const char *)elements + i * mten_dtype_bytes(dtype)), false);
     }
     text_add(text, "]");
 }

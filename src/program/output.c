@@ -4,6 +4,7 @@
 #include "base/util.h"
 #include "comm/comm.h"
 #include "program/json_text.h"
+#include "program/parts.h"
 #include "tensor/handle.h"
 
 #include <inttypes.h>
@@ -18,7 +19,7 @@ static void begin_line(const struct output *output, struct text *line) {
 static mten_status end_line(const struct output *output, struct text *line, struct error *error) {
     text_add(line, "}\n");
     bool complete = !line->failed;
-    if (complete && output->context->rank == 0) {
+    if (complete && output->context->rank == 0 && output->file) {
         fputs(text_string(line), output->file);
         fflush(output->file);
     }
@@ -51,12 +52,6 @@ static mten_status add_data(mten_context *context, mten_tensor *tensor, struct t
     return status;
 }
 
-static int64_t box_elements(const struct layout *layout, int position) {
-    mten_box box;
-    layout_box(layout, layout->mesh->ranks[position], &box);
-    return shape_elements(&box.shape);
-}
-
 /* `slots` has `slot_bytes` for each rank of the world, and then for this rank's own part. */
 static mten_status gather_locals(mten_context *context, mten_tensor *tensor, char *slots,
                                  int64_t slot_bytes) {
@@ -73,7 +68,7 @@ static mten_status add_locals(mten_context *context, mten_tensor *tensor, struct
     const struct mesh *mesh = spec->layout.mesh;
     int64_t most = 1;
     for (int position = 0; position < mesh->size; position++)
-        most = max_i64(most, box_elements(&spec->layout, position));
+        most = max_i64(most, parts_elements(&spec->layout, position));
     int64_t slot_bytes = most * mten_dtype_bytes(spec->dtype);
     char *slots = NULL;
     mten_status status = take_room(context, (int64_t)mten_context_size(context) + 1, slot_bytes, &slots);
@@ -83,7 +78,7 @@ static mten_status add_locals(mten_context *context, mten_tensor *tensor, struct
         for (int position = 0; position < mesh->size; position++) {
             if (position > 0) text_add(line, ",");
             json_text_elements(line, spec->dtype, slots + mesh->ranks[position] * slot_bytes,
-                               box_elements(&spec->layout, position));
+                               parts_elements(&spec->layout, position));
         }
         text_add(line, "]");
     }
@@ -92,6 +87,8 @@ static mten_status add_locals(mten_context *context, mten_tensor *tensor, struct
 }
 
 mten_status output_tensor(const struct output *output, const char *name, mten_tensor *tensor, bool locals) {
+    TRY(entry_begin(output->context,
+                    &(struct entry){ENTRY_OUTPUT, .number = locals, .tensor_count = 1, .tensors = &tensor}));
     mten_shape shape = mten_tensor_shape(tensor);
     struct text line = {0};
     begin_line(output, &line);
@@ -101,9 +98,9 @@ mten_status output_tensor(const struct output *output, const char *name, mten_te
              shape_text(&shape).text);
     mten_status status = add_data(output->context, tensor, &line);
     if (status == MTEN_OK && locals) status = add_locals(output->context, tensor, &line);
-    if (status == MTEN_OK) return end_line(output, &line, &output->context->error);
+    if (status == MTEN_OK) status = end_line(output, &line, &output->context->error);
     text_free(&line);
-    return status;
+    return entry_end(output->context, status);
 }
 
 void output_failure(const struct output *output, int64_t line) {

@@ -7,7 +7,7 @@
 struct output {
     mten_context *context;
     const char *program; /* the file's name, as the user gave it */
-    FILE *file;
+    FILE *file;          /* or NULL */
 };
 
 /* Collective. With `locals`, also what each position of the tensor's mesh holds. */

@@ -3,6 +3,7 @@
 
 #include "io/shared_file.h"
 #include "program/replay.h"
+#include "train/commands.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,25 +25,78 @@ static mten_status report(const struct output *output, int64_t line, mten_status
     return status;
 }
 
+struct lines {
+    const char *text;
+    size_t bytes, at;
+    int64_t number; /* of the last one taken */
+};
+
+/* NULL at the end. */
+static const char *take_line(struct lines *lines, size_t *length) {
+    if (lines->at >= lines->bytes) return NULL;
+    const char *line = lines->text + lines->at, *end = memchr(line, '\n', lines->bytes - lines->at);
+    *length = end ? (size_t)(end - line) : lines->bytes - lines->at;
+    lines->at += *length + 1;
+    lines->number++;
+    return line;
+}
+
+static bool resume_follows(struct lines lines) {
+    size_t length = 0;
+    const char *line = take_line(&lines, &length);
+    if (!line) return false;
+    struct instruction instruction;
+    struct error unreported;
+    bool resumes = instruction_parse(line, length, &instruction, &unreported) == MTEN_OK &&
+                   instruction.kind == INSTRUCTION_RESUME;
+    instruction_free(&instruction);
+    return resumes;
+}
+
+static mten_status run_lines(struct replay *replay, struct lines *lines) {
+    mten_context *context = replay->output.context;
+    mten_status resumed = MTEN_OK;
+    size_t length = 0;
+    for (const char *line; (line = take_line(lines, &length));) {
+        mten_status status = report(&replay->output, lines->number, run_line(replay, line, length));
+        if (status == MTEN_OK) continue;
+        if (context->poison.status || !resume_follows(*lines)) return status;
+        resumed = status;
+    }
+    /* Work that fails late belongs to this program, not to the next. */
+    TRY(report(&replay->output, lines->number, mten_sync(context)));
+    return resumed;
+}
+
+/* What a program can change of its context. */
+struct switches {
+    bool strict, lazy, grad;
+    int64_t regions;
+};
+
+static mten_status restore(mten_context *context, const struct switches *former) {
+    mten_context_set_strict(context, former->strict);
+    while (train_open_regions(context) > former->regions)
+        TRY(mten_recompute_end(context));
+    if (mten_context_grad_enabled(context) != former->grad) TRY(mten_context_set_grad(context, former->grad));
+    return mten_context_is_lazy(context) == former->lazy ? MTEN_OK
+                                                         : mten_context_set_lazy(context, former->lazy);
+}
+
 mten_status program_run_text(mten_context *context, const char *name, const char *text, size_t bytes,
                              FILE *file) {
     static const char byte_order_mark[] = {'\xef', '\xbb', '\xbf'};
     bool marked =
         bytes >= sizeof byte_order_mark && memcmp(text, byte_order_mark, sizeof byte_order_mark) == 0;
+    const struct switches former = {context->engine.strict, mten_context_is_lazy(context),
+                                    mten_context_grad_enabled(context), train_open_regions(context)};
+    struct lines lines = {text, bytes, marked ? sizeof byte_order_mark : 0, 0};
     struct replay replay;
     replay_init(&replay, (struct output){context, name, file});
-    mten_status status = MTEN_OK;
-    int64_t line = 0;
-    for (size_t at = marked ? sizeof byte_order_mark : 0; at < bytes && status == MTEN_OK; line++) {
-        const char *end = memchr(text + at, '\n', bytes - at);
-        size_t length = end ? (size_t)(end - (text + at)) : bytes - at;
-        status = run_line(&replay, text + at, length);
-        at += length + 1;
-    }
-    /* Work that fails late belongs to this program, not to the next. */
-    if (status == MTEN_OK) status = mten_sync(context);
+    mten_status status = run_lines(&replay, &lines);
     replay_free(&replay);
-    return report(&replay.output, line, status);
+    if (!context->poison.status) TRY(report(&replay.output, lines.number, restore(context, &former)));
+    return status;
 }
 
 struct contents {
@@ -68,12 +122,13 @@ static mten_status read_file(const char *path, struct contents *contents, struct
 
 static mten_status read_alike(mten_context *context, const char *path, struct contents *contents) {
     mten_status status = read_file(path, contents, &context->error);
+    if (context->control.active) return status;
     return shared_file_agree(context->comm, path, status, contents->data, contents->bytes, &context->error);
 }
 
 mten_status program_run_file(mten_context *context, const char *path, FILE *file) {
     struct contents contents = {0};
-    mten_status status = context_enter(context);
+    mten_status status = context_enter_local(context);
     if (status == MTEN_OK) status = context_leave(context, "run", read_alike(context, path, &contents));
     if (status == MTEN_OK)
         status = program_run_text(context, path, contents.data, contents.bytes, file);
@@ -81,4 +136,10 @@ mten_status program_run_file(mten_context *context, const char *path, FILE *file
         output_failure(&(struct output){context, path, file}, 0);
     free(contents.data);
     return status;
+}
+
+mten_status mten_replay(mten_context *context, const char *path, FILE *output) {
+    if (!context) return MTEN_ERROR_ARGUMENT;
+    if (!path) return context_report(context, "replay", FAIL_ARGUMENT(&context->error, "the path is NULL"));
+    return program_run_file(context, path, output);
 }

@@ -1,6 +1,7 @@
 /* Executes instructions. Every op goes through call_op, so a new one needs nothing here. */
 #include "program/replay.h"
 
+#include "program/parts.h"
 #include "tensor/call.h"
 
 #include <inttypes.h>
@@ -75,6 +76,16 @@ static mten_status find_argument(struct replay *replay, const struct instruction
     return MTEN_OK;
 }
 
+static mten_status bind_results(struct replay *replay, const struct instruction *instruction,
+                                mten_tensor **results) {
+    mten_status status = MTEN_OK;
+    for (int i = 0; i < instruction->output_count; i++) {
+        mten_status bound = bind(replay, instruction->outputs[i], (struct binding){.tensor = results[i]});
+        if (bound != MTEN_OK) status = bound;
+    }
+    return status;
+}
+
 static mten_status call_and_bind(struct replay *replay, const struct instruction *instruction,
                                  struct argument *arguments, mten_tensor **results) {
     struct attributes attributes = instruction->attributes;
@@ -88,12 +99,7 @@ static mten_status call_and_bind(struct replay *replay, const struct instruction
     const struct call call = {instruction->op, instruction->in_place, instruction->input_count,
                               arguments,       &attributes,           NULL};
     TRY(call_op(replay->output.context, &call, instruction->output_count, results));
-    mten_status status = MTEN_OK;
-    for (int i = 0; i < instruction->output_count; i++) {
-        mten_status bound = bind(replay, instruction->outputs[i], (struct binding){.tensor = results[i]});
-        if (bound != MTEN_OK) status = bound;
-    }
-    return status;
+    return bind_results(replay, instruction, results);
 }
 
 static mten_status execute_op(struct replay *replay, const struct instruction *instruction) {
@@ -160,17 +166,18 @@ static mten_status check_parts(const mten_mesh *mesh, const struct instruction *
 }
 
 static mten_status execute_from_local(struct replay *replay, const struct instruction *instruction) {
-    const struct attributes *given = &instruction->attributes;
-    int rank = replay->output.context->rank;
     mten_mesh *mesh = NULL;
-    mten_box box;
     TRY(find_mesh(replay, instruction->mesh, &mesh));
     TRY(check_parts(mesh, instruction, error_of(replay)));
-    TRY(mten_mesh_box(mesh, given->shape, given->placements, rank, &box));
-    int position = mesh->mesh->positions[rank];
-    const void *mine = position < 0 ? NULL : instruction->parts[position].elements;
-    mten_tensor *tensor =
-        mten_from_local(mesh, given->dtype, given->shape, given->placements, mine, box.shape);
+    struct blob *parts = calloc((size_t)instruction->part_count, sizeof *parts);
+    if (!parts) return FAIL_MEMORY(error_of(replay));
+    int64_t element_bytes = mten_dtype_bytes(instruction->attributes.dtype);
+    for (int position = 0; position < instruction->part_count; position++) {
+        const struct instruction_data *part = &instruction->parts[position];
+        parts[position] = (struct blob){part->elements, (size_t)(part->count * element_bytes)};
+    }
+    mten_tensor *tensor = parts_import(mesh, &instruction->attributes, parts);
+    free(parts);
     return bind_data(replay, instruction, tensor);
 }
 
@@ -191,6 +198,36 @@ static mten_status save_named(struct replay *replay, const struct instruction *i
 static mten_status execute_save(struct replay *replay, const struct instruction *instruction) {
     mten_named_tensor *tensors = calloc((size_t)instruction->input_count + 1, sizeof *tensors);
     mten_status status = tensors ? save_named(replay, instruction, tensors) : FAIL_MEMORY(error_of(replay));
+    free(tensors);
+    return status;
+}
+
+static mten_status execute_custom(struct replay *replay, const struct instruction *instruction) {
+    mten_custom *op = customs_find(replay->output.context, instruction->custom_name);
+    if (!op)
+        return FAIL_ARGUMENT(error_of(replay),
+                             "there is no custom op \"%.100s\"; a program holds no kernels, so declare the "
+                             "op with mten_custom_shard and call mten_replay",
+                             instruction->custom_name);
+    if (instruction->output_count > MTEN_MAX_ARGUMENTS)
+        return FAIL_ARGUMENT(error_of(replay), "a custom op has at most %d results", MTEN_MAX_ARGUMENTS);
+    mten_argument arguments[MTEN_MAX_ARGUMENTS];
+    mten_tensor *results[MTEN_MAX_ARGUMENTS];
+    for (int i = 0; i < instruction->input_count; i++) {
+        const struct instruction_input *input = &instruction->inputs[i];
+        arguments[i] = mten_plain_argument(input->plain, input->plain_bytes);
+        if (input->name) TRY(find_tensor(replay, input->name, &arguments[i].tensor));
+    }
+    TRY(mten_custom_call(op, instruction->input_count, arguments, instruction->output_count, results));
+    return bind_results(replay, instruction, results);
+}
+
+static mten_status execute_evaluate(struct replay *replay, const struct instruction *instruction) {
+    mten_tensor **tensors = calloc((size_t)instruction->input_count + 1, sizeof *tensors);
+    mten_status status = tensors ? MTEN_OK : FAIL_MEMORY(error_of(replay));
+    for (int i = 0; i < instruction->input_count && status == MTEN_OK; i++)
+        status = find_tensor(replay, instruction->inputs[i].name, &tensors[i]);
+    if (status == MTEN_OK) status = mten_evaluate(instruction->input_count, tensors);
     free(tensors);
     return status;
 }
@@ -226,6 +263,7 @@ static mten_status execute_free(struct replay *replay, const struct instruction 
 }
 
 mten_status replay_execute(struct replay *replay, const struct instruction *instruction) {
+    mten_context *context = replay->output.context;
     switch (instruction->kind) {
     case INSTRUCTION_OP: return execute_op(replay, instruction);
     case INSTRUCTION_MESH: return execute_mesh(replay, instruction);
@@ -235,6 +273,12 @@ mten_status replay_execute(struct replay *replay, const struct instruction *inst
     case INSTRUCTION_LOAD: return execute_load(replay, instruction);
     case INSTRUCTION_PRINT: return execute_print(replay, instruction);
     case INSTRUCTION_FREE: return execute_free(replay, instruction);
+    case INSTRUCTION_CUSTOM: return execute_custom(replay, instruction);
+    case INSTRUCTION_EVALUATE: return execute_evaluate(replay, instruction);
+    case INSTRUCTION_SYNC: return mten_sync(context);
+    case INSTRUCTION_SET_LAZY: return mten_context_set_lazy(context, instruction->enabled);
+    case INSTRUCTION_SET_STRICT: mten_context_set_strict(context, instruction->enabled); break;
+    case INSTRUCTION_RESUME:
     case INSTRUCTION_NOTHING: break;
     }
     return MTEN_OK;

@@ -3,6 +3,7 @@
 
 #include "base/util.h"
 #include "comm/journal.h"
+#include "device/spans.h"
 #include "offload/paging.h"
 #include "redistribute/round.h"
 
@@ -22,6 +23,7 @@ struct move {
     struct access accesses[ACCESS_COUNT]; /* the move owns the last two buffers */
     struct message *messages;
     struct rounds rounds;
+    struct span span; /* of the step */
 };
 
 static bool through_host(const struct rounds *rounds) {
@@ -122,6 +124,9 @@ static mten_status open_step(struct move *move, struct error *error) {
     if (step->has_to)
         TRY(shadow_create(rounds->backend, rounds->dtype, &step->to.shape, &move->target, error));
     TRY(open_rounds(move, error));
+    span_begin(&move->span, rounds->backend->device,
+               through_host(rounds) && step->kind != STEP_LOCAL ? STREAM_HOST : rounds->stream,
+               step->kind == STEP_LOCAL ? SPAN_COPY : SPAN_COLLECTIVE, step_kind_name(step->kind));
     if (!step->fills) return MTEN_OK;
     struct kernels *kernels = rounds->backend->kernels;
     return kernels->ops->fill_identity(kernels, rounds->stream, rounds->dtype, step->identity_of,
@@ -137,6 +142,7 @@ static mten_status turn(struct move *move, struct error *error) {
     shadow_release(&move->source);
     move->source = shadow_share(&move->target);
     if (move->gathers_reduced) return open_rounds(move, error);
+    span_end(&move->span, move->target.buffer ? buffer_bytes(move->target.buffer) : 0);
     shadow_release(&move->target);
     move->step++;
     return MTEN_OK;
@@ -213,6 +219,7 @@ mten_status move_wait(struct move *move, struct shadow *to, struct error *error)
 
 void move_abandon(struct move *move) {
     if (!move) return;
+    span_end(&move->span, 0);
     if (!rounds_cancel(&move->rounds)) {
         comm_keep_for_good(move->rounds.backend->comm, move);
         return;

@@ -50,7 +50,7 @@ struct mten_context {
     mten_tensor *newest;         /* of the list of all handles */
     _Atomic(mten_tensor *) dead; /* released by any thread, to be freed by the next call */
     mten_tensor *pinned;         /* the first of the handles that have pins */
-    int64_t last_id, next_age;
+    int64_t last_id, next_age, last_serial;
     int scope_depth;
 };
 
@@ -101,6 +101,7 @@ mten_status context_write(mten_context *context, struct text *text, FILE *file);
 /* The request at that place among those in flight, and the custom op of that name; or NULL. */
 mten_request *requests_at(const mten_context *context, int64_t place);
 mten_custom *customs_find(const mten_context *context, const char *name);
+void customs_write_names(const mten_context *context, struct text *text);
 
 /* For the context's end. Requests are waited for, unless it is poisoned. */
 void requests_free(mten_context *context);

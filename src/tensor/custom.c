@@ -22,6 +22,12 @@ mten_custom *customs_find(const mten_context *context, const char *name) {
     return op;
 }
 
+void customs_write_names(const mten_context *context, struct text *text) {
+    for (const mten_custom *op = context->customs; op; op = op->next)
+        text_add(text, "%s%s", op->name, op->next ? ", " : "");
+    if (!context->customs) text_add(text, "none");
+}
+
 static mten_status check_name(mten_context *context, const char *name) {
     struct error *error = &context->error;
     if (!name || !*name || strlen(name) >= NAME_BYTES)

@@ -24,9 +24,14 @@ enum entry_kind {
     ENTRY_EVALUATE, /* tensors */
     ENTRY_NPY_LOAD, /* name: the path; attributes */
     ENTRY_NPY_SAVE, /* name: the path; a tensor */
-    ENTRY_RECORD,   /* number: whether it begins */
-    ENTRY_TRACE,    /* the same */
-    ENTRY_END       /* of a controller's program */
+    ENTRY_SAVE, /* name: the path; tensors; a blob for each one's name; number: whether in the background */
+    ENTRY_SAVE_WAIT, /* number: the save's serial */
+    ENTRY_OPEN,      /* name: the path */
+    ENTRY_LOAD,      /* number: the checkpoint's serial; name; attributes; a blob of options */
+    ENTRY_CLOSE,     /* number: the checkpoint's serial */
+    ENTRY_RECORD,    /* number: whether it begins */
+    ENTRY_TRACE,     /* the same */
+    ENTRY_END        /* of a controller's program */
 };
 
 struct blob {

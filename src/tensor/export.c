@@ -132,6 +132,8 @@ static mten_status acquire(mten_tensor *tensor, mten_access access, mten_view *v
 
 mten_status mten_view_acquire(mten_tensor *tensor, mten_access access, mten_view *view) {
     if (!tensor) return MTEN_ERROR_ARGUMENT;
+    if (access == MTEN_WRITE)
+        TRY(entry_refuse_controller(tensor->context, "view_acquire", "it could write rank 0's part alone"));
     TRY(context_enter_local(tensor->context));
     return context_leave_local(tensor->context, "view_acquire", acquire(tensor, access, view));
 }

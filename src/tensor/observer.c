@@ -20,6 +20,13 @@ struct observer *observers_find(const mten_context *context, void (*destroy)(str
     return observer;
 }
 
+struct observer *observers_find_serial(const mten_context *context, int64_t serial) {
+    struct observer *observer = context->observers;
+    while (observer && observer->serial != serial)
+        observer = observer->next;
+    return observer;
+}
+
 void observers_close(mten_context *context) {
     for (struct observer *observer = context->observers, *next; observer; observer = next) {
         next = observer->next;

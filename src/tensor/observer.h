@@ -9,6 +9,7 @@
 /* Any callback may be NULL. */
 struct observer {
     struct observer *next;
+    int64_t serial; /* of a save or a checkpoint, from `last_serial`: it names that on all ranks */
 
     /* A collective public call has been entered, and is not checked yet. A failure refuses it. */
     mten_status (*entered)(struct observer *observer, const struct entry *entry);
@@ -32,6 +33,7 @@ void observers_add(mten_context *context, struct observer *observer);
 void observers_remove(mten_context *context, struct observer *observer);
 /* An observer is known by its `destroy`. NULL if there is none. */
 struct observer *observers_find(const mten_context *context, void (*destroy)(struct observer *));
+struct observer *observers_find_serial(const mten_context *context, int64_t serial);
 /* Newest first. An observer may remove itself meanwhile. */
 void observers_close(mten_context *context);
 void observers_free(mten_context *context);

@@ -82,6 +82,8 @@ static mten_status compare_settings(mten_context *context, const struct settings
                   {"MTEN_TF32", settings->tf32},
                   {"MTEN_LAZY", settings->lazy},
                   {"MTEN_GRAPH_NODES", settings->graph_nodes},
+                  {"MTEN_RECORD", *settings->record != '\0'},
+                  {"MTEN_TRACE", *settings->trace != '\0'},
                   {"MTEN_TRANSPORT", settings->transport},
                   {"MTEN_CHECK_CALLS", settings->check_calls},
                   {"MTEN_MESSAGE_BYTES", settings->message_bytes},
@@ -185,7 +187,9 @@ static mten_status start(mten_context *context, const void *mpi_comm, const mten
     context->engine.graph.limit = (int)settings.graph_nodes;
     TRY(choose_device(context, &options));
     TRY(fit_staging(context));
-    return start_backends(context, &options);
+    TRY(start_backends(context, &options));
+    if (*settings.record) TRY(mten_record_begin(context, settings.record));
+    return *settings.trace ? mten_trace_begin(context, settings.trace) : MTEN_OK;
 }
 
 static mten_context *create(const void *mpi_comm, const mten_context_options *options) {

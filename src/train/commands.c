@@ -124,6 +124,10 @@ const struct op *train_command_find(const char *name) {
     return NULL;
 }
 
+int64_t train_open_regions(const mten_context *context) {
+    return context->tape ? context->tape->region_depth : 0;
+}
+
 static mten_status command(mten_context *context, const struct op *op, struct argument argument,
                            const struct attributes *attributes) {
     return call_op(

@@ -4,7 +4,12 @@
 
 #include "ops/op.h"
 
+#include <meshten/context.h>
+
 /* The row of that name, or NULL. */
 const struct op *train_command_find(const char *name);
+
+/* How many regions of recomputation have begun and not ended. */
+int64_t train_open_regions(const mten_context *context);
 
 #endif

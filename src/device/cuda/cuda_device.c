@@ -206,6 +206,30 @@ static void range_end(struct device *device) {
     nvtxRangePop();
 }
 
+/* ---- Stamps ---- */
+
+static void stamp_free(struct device *device, void *stamp) {
+    cuda_of(device)->driver.cuEventDestroy(stamp);
+}
+
+static void *stamp(struct device *device, enum stream stream, void *spare) {
+    const struct cuda_device *cuda = cuda_of(device);
+    CUevent event = spare;
+    if (!event && cuda->driver.cuEventCreate(&event, CU_EVENT_DEFAULT) != CUDA_SUCCESS) return NULL;
+    if (cuda->driver.cuEventRecord(event, cuda->timelines[stream].stream) == CUDA_SUCCESS) return event;
+    stamp_free(device, event);
+    return NULL;
+}
+
+static bool stamp_seconds(struct device *device, void *from, void *to, double *seconds) {
+    const struct driver *driver = &cuda_of(device)->driver;
+    float milliseconds = 0;
+    bool passed = driver->cuEventQuery(to) == CUDA_SUCCESS && driver->cuEventQuery(from) == CUDA_SUCCESS &&
+                  driver->cuEventElapsedTime(&milliseconds, from, to) == CUDA_SUCCESS;
+    *seconds = (double)milliseconds / 1000;
+    return passed;
+}
+
 /* ---- Start and end ---- */
 
 /* Neither events nor streams block when they are destroyed with work pending. */
@@ -245,6 +269,9 @@ static const struct device_ops cuda_ops = {
     .native_stream = native_stream,
     .range_begin = range_begin,
     .range_end = range_end,
+    .stamp = stamp,
+    .stamp_seconds = stamp_seconds,
+    .stamp_free = stamp_free,
 };
 
 /* The context that the caller's stream belongs to. The default stream belongs to the current one, so with

@@ -17,6 +17,7 @@
     X(table, cuStreamCreateWithPriority) X(table, cuStreamDestroy) X(table, cuStreamGetCtx)                  \
     X(table, cuStreamWaitEvent)                                                                              \
     X(table, cuEventCreate) X(table, cuEventDestroy) X(table, cuEventRecord) X(table, cuEventQuery)          \
+    X(table, cuEventElapsedTime)                                                                             \
     X(table, cuMemAlloc) X(table, cuMemFree) X(table, cuMemHostAlloc) X(table, cuMemFreeHost)                \
     X(table, cuMemcpyAsync) X(table, cuPointerGetAttribute)                                                  \
     X(table, cuModuleLoadData) X(table, cuModuleUnload) X(table, cuModuleGetFunction)                        \

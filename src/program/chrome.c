@@ -1,0 +1,190 @@
+/* The timeline in Chrome's trace format. Each rank turns its own spans into text, and passes that to rank 0 a
+ * piece at a time. A rank is a process of the trace, and a lane a thread. */
+#include "base/util.h"
+#include "device/spans.h"
+#include "io/file.h"
+#include "program/clock.h"
+#include "program/json_text.h"
+#include "tensor/observer.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+enum { PIECE_SPANS = 4096 };
+
+struct chrome {
+    struct observer observer;
+    mten_context *context;
+    struct span_log *log;
+    FILE *records;
+    FILE *file; /* on rank 0 */
+    char path[SETTING_PATH_BYTES];
+    double origin; /* time 0, on rank 0's clock */
+    struct clock_reading first, last;
+    bool named; /* the rank's process has its name, and so have these lanes: */
+    uint64_t named_lanes;
+};
+
+/* Microseconds, written with no help from the locale. */
+static void add_time(struct text *text, const char *key, int64_t nanoseconds) {
+    text_add(text, ",\"%s\":%" PRId64 ".%03d", key, nanoseconds / 1000, (int)(nanoseconds % 1000));
+}
+
+static int64_t nanoseconds_of(const struct chrome *chrome, double here) {
+    return llround(fmax(clock_convert(chrome->first, chrome->last, here) - chrome->origin, 0) * 1e9);
+}
+
+static void name_lane(struct chrome *chrome, int lane, struct text *text) {
+    static const char *const names[] = {"GPU compute", "GPU communication", "GPU copy", "host"};
+    if (chrome->named_lanes >> lane & 1) return;
+    chrome->named_lanes |= UINT64_C(1) << lane;
+    text_add(text, ",\n{\"name\":\"thread_name\",\"ph\":\"M\",\"pid\":%d,\"tid\":%d,\"args\":{\"name\":",
+             chrome->context->rank, lane);
+    if (lane < LANE_FIRST_TRANSFER)
+        text_add(text, "\"%s\"}}", names[lane]);
+    else
+        text_add(text, "\"transfer %d\"}}", lane - LANE_FIRST_TRANSFER + 1);
+}
+
+static void add_span(struct chrome *chrome, const struct span_record *record, struct text *text) {
+    static const char *const categories[] = {"kernel", "collective", "copy", "wait"};
+    int64_t start = nanoseconds_of(chrome, record->start);
+    name_lane(chrome, record->lane, text);
+    text_add(text, ",\n{\"name\":");
+    json_text_string(text, record->name);
+    text_add(text, ",\"cat\":\"%s\",\"ph\":\"X\",\"pid\":%d,\"tid\":%d", categories[record->category],
+             chrome->context->rank, record->lane);
+    add_time(text, "ts", start);
+    add_time(text, "dur", nanoseconds_of(chrome, fmax(record->end, record->start)) - start);
+    if (record->bytes) text_add(text, ",\"args\":{\"bytes\":%" PRId64 "}", record->bytes);
+    text_add(text, "}");
+}
+
+/* The text is empty when this rank has no more. */
+static mten_status next_piece(struct chrome *chrome, struct text *text) {
+    int rank = chrome->context->rank;
+    if (!chrome->named)
+        text_add(text,
+                 "%s{\"name\":\"process_name\",\"ph\":\"M\",\"pid\":%d,\"args\":{\"name\":\"rank %d\"}}",
+                 rank == 0 ? "{\"traceEvents\":[\n" : ",\n", rank, rank);
+    chrome->named = true;
+    struct span_record record;
+    for (int i = 0; i < PIECE_SPANS && fread(&record, sizeof record, 1, chrome->records) == 1; i++)
+        add_span(chrome, &record, text);
+    return text->failed ? FAIL_MEMORY(&chrome->context->error) : MTEN_OK;
+}
+
+/* Collective unless `rank` is 0. All ranks learn the length, so that they stop together. */
+static mten_status pass_piece(struct chrome *chrome, int rank, struct text *text, int64_t *bytes) {
+    mten_context *context = chrome->context;
+    if (context->rank == rank) TRY(next_piece(chrome, text));
+    *bytes = (int64_t)text->length;
+    if (rank > 0) {
+        TRY(comm_broadcast(context->comm, bytes, sizeof *bytes, rank, &context->error));
+        if (context->rank == 0) text->data = malloc((size_t)*bytes + 1);
+        if (context->rank == 0 && !text->data) return FAIL_MEMORY(&context->error);
+        TRY(comm_pass(context->comm, text->data, *bytes, rank, 0, &context->error));
+    }
+    if (chrome->file && *bytes > 0) fwrite(text->data, 1, (size_t)*bytes, chrome->file);
+    return MTEN_OK;
+}
+
+static mten_status collect(struct chrome *chrome, int ranks) {
+    mten_status status = MTEN_OK;
+    for (int rank = 0; rank < ranks && status == MTEN_OK;) {
+        struct text text = {0};
+        int64_t bytes = 0;
+        status = pass_piece(chrome, rank, &text, &bytes);
+        text_free(&text);
+        rank += bytes == 0;
+    }
+    return status;
+}
+
+static mten_status close_file(struct chrome *chrome, struct error *error) {
+    if (!chrome->file) return MTEN_OK;
+    bool failed = fputs("\n]}\n", chrome->file) == EOF || ferror(chrome->file);
+    failed |= fclose(chrome->file) != 0;
+    chrome->file = NULL;
+    return failed ? file_fail("write", chrome->path, error) : MTEN_OK;
+}
+
+/* If the file is still open the peers cannot be reached, and it gets what rank 0 has. */
+static void destroy(struct observer *observer) {
+    struct chrome *chrome = (struct chrome *)observer;
+    struct error unreported;
+    if (chrome->file && chrome->log && !chrome->named) {
+        span_log_finish(chrome->log, &chrome->records, &unreported);
+        collect(chrome, 1);
+    }
+    close_file(chrome, &unreported);
+    span_log_destroy(chrome->log);
+    free(chrome);
+}
+
+static void closing(struct observer *observer) {
+    mten_trace_end(((struct chrome *)observer)->context);
+}
+
+/* On one rank; then all agree. */
+static mten_status open_files(struct chrome *chrome, const char *path) {
+    mten_context *context = chrome->context;
+    struct error *error = &context->error;
+    if (context->rank == 0) {
+        if (!path) return FAIL_ARGUMENT(error, "the path is NULL");
+        snprintf(chrome->path, sizeof chrome->path, "%s", path);
+        chrome->file = fopen(path, "we");
+        if (!chrome->file) return file_fail("write", path, error);
+    }
+    TRY(memory_sync(context->memory, error));
+    return span_log_create(context->engine.cpu.device, context->engine.cuda.device, &chrome->log, error);
+}
+
+static mten_status begin(mten_context *context, const char *path) {
+    struct error *error = &context->error;
+    if (observers_find(context, destroy)) return FAIL_ARGUMENT(error, "a timeline is being kept already");
+    struct chrome *chrome = malloc(sizeof *chrome);
+    if (!chrome) return FAIL_MEMORY(error);
+    *chrome = (struct chrome){{.closing = closing, .destroy = destroy}, context, .origin = seconds_now()};
+    mten_status status = comm_broadcast(context->comm, &chrome->origin, sizeof chrome->origin, 0, error);
+    if (status == MTEN_OK) status = comm_agree(context->comm, open_files(chrome, path), error);
+    if (status == MTEN_OK) status = clock_read(context->comm, &chrome->first, error);
+    if (status == MTEN_OK)
+        observers_add(context, &chrome->observer);
+    else
+        destroy(&chrome->observer);
+    return status;
+}
+
+static mten_status write_all(struct chrome *chrome) {
+    mten_context *context = chrome->context;
+    struct error *error = &context->error;
+    mten_status status = memory_sync(context->memory, error);
+    if (status == MTEN_OK) status = span_log_finish(chrome->log, &chrome->records, error);
+    TRY(comm_agree(context->comm, status, error));
+    TRY(clock_read(context->comm, &chrome->last, error));
+    TRY(collect(chrome, mten_context_size(context)));
+    return comm_agree(context->comm, close_file(chrome, error), error);
+}
+
+static mten_status end(mten_context *context) {
+    struct chrome *chrome = (struct chrome *)observers_find(context, destroy);
+    if (!chrome) return FAIL_ARGUMENT(&context->error, "no timeline is being kept");
+    observers_remove(context, &chrome->observer);
+    mten_status status = write_all(chrome);
+    destroy(&chrome->observer);
+    return status;
+}
+
+mten_status mten_trace_begin(mten_context *context, const char *path) {
+    if (!context) return MTEN_ERROR_ARGUMENT;
+    TRY(context_enter_as(context, &(struct entry){ENTRY_TRACE, .number = true}));
+    return context_leave(context, "trace_begin", begin(context, path));
+}
+
+mten_status mten_trace_end(mten_context *context) {
+    if (!context) return MTEN_ERROR_ARGUMENT;
+    TRY(context_enter_as(context, &(struct entry){ENTRY_TRACE, .number = false}));
+    return context_leave(context, "trace_end", end(context));
+}

@@ -1,0 +1,74 @@
+/* A tensor as a list of parts, one for each position of its mesh. */
+#include "program/parts.h"
+
+#include "base/util.h"
+#include "tensor/handle.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+mten_tensor *parts_import(mten_mesh *mesh, const struct attributes *given, const struct blob *parts) {
+    mten_context *context = mesh->context;
+    struct attributes attributes = *given;
+    attributes.mesh = mesh->mesh;
+    struct entry entry = {ENTRY_FROM_PARTS, .attributes = &attributes, .blob_count = mesh->mesh->size,
+                          .blobs = parts};
+    mten_box box;
+    if (mten_mesh_box(mesh, given->shape, given->placements, context->rank, &box) != MTEN_OK ||
+        entry_begin(context, &entry) != MTEN_OK)
+        return NULL;
+    int position = mesh->mesh->positions[context->rank];
+    mten_tensor *tensor = mten_from_local(mesh, given->dtype, given->shape, given->placements,
+                                          position < 0 ? NULL : parts[position].data, box.shape);
+    entry_end(context, MTEN_OK);
+    return tensor;
+}
+
+int64_t parts_elements(const struct layout *layout, int position) {
+    mten_box box;
+    layout_box(layout, layout->mesh->ranks[position], &box);
+    return shape_elements(&box.shape);
+}
+
+static int64_t part_bytes(const struct spec *spec, int position) {
+    return parts_elements(&spec->layout, position) * mten_dtype_bytes(spec->dtype);
+}
+
+/* Room for a position's part, filled if it is this rank's. */
+static mten_status take_part(mten_context *context, const struct value *value, int position, void **part) {
+    *part = malloc((size_t)max_i64(part_bytes(value->spec, position), 1));
+    if (!*part) return FAIL_MEMORY(&context->error);
+    if (value->spec->layout.mesh->ranks[position] != context->rank) return MTEN_OK;
+    return shadow_read(engine_backend(&context->engine, value->spec), &value->shadow, *part, &context->error);
+}
+
+mten_status parts_hash(mten_context *context, const struct value *value, uint64_t *hash) {
+    int position = value->spec->layout.mesh->positions[context->rank];
+    void *part = NULL;
+    mten_status status = position < 0 ? MTEN_OK : take_part(context, value, position, &part);
+    *hash = part && status == MTEN_OK ? XXH3_64bits(part, (size_t)part_bytes(value->spec, position)) : 0;
+    free(part);
+    return status;
+}
+
+mten_status parts_are_whole(mten_context *context, const struct value *value, bool *whole) {
+    const struct layout *layout = &value->spec->layout;
+    *whole = !layout_axes(layout, MTEN_SHARD) && !layout_axes(layout, MTEN_PARTIAL);
+    if (!*whole) return MTEN_OK;
+    uint64_t mine;
+    TRY(parts_hash(context, value, &mine));
+    uint64_t *all = calloc((size_t)mten_context_size(context), sizeof *all);
+    if (!all) return FAIL_MEMORY(&context->error);
+    mten_status status = comm_all_gather(context->comm, &mine, all, sizeof mine, &context->error);
+    for (int position = 1; position < layout->mesh->size; position++)
+        *whole &= all[layout->mesh->ranks[position]] == all[layout->mesh->ranks[0]];
+    free(all);
+    return status;
+}
+
+mten_status parts_fetch(mten_context *context, const struct value *value, int position, void **part) {
+    int holder = value->spec->layout.mesh->ranks[position];
+    *part = NULL;
+    if (context->rank == 0 || context->rank == holder) TRY(take_part(context, value, position, part));
+    return comm_pass(context->comm, *part, part_bytes(value->spec, position), holder, 0, &context->error);
+}
