@@ -1,9 +1,11 @@
 /* Runs the programs that match the patterns on the command line, and compares what they print with PyTorch's
- * answers. */
+ * answers. With --controller first, rank 0 runs them and the others serve. */
 #include "support/test.h"
 
 #include "program/answer.h"
 #include "program/program.h"
+
+#include <meshten/controller.h>
 
 #include <glob.h>
 #include <limits.h>
@@ -48,9 +50,21 @@ static void programs_print_their_answers(void **state) {
     assert_int_equal(wrong, 0);
 }
 
+static void served_programs_print_their_answers(void **state) {
+    if (mten_context_rank(context) != 0) {
+        assert_int_equal(mten_controller_serve(context), MTEN_OK);
+        return;
+    }
+    assert_int_equal(mten_controller_begin(context), MTEN_OK);
+    programs_print_their_answers(state);
+    assert_int_equal(mten_controller_end(context), MTEN_OK);
+}
+
 int main(int argc, char **argv) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(programs_print_their_answers)};
-    patterns = argv + (argc > 0);
+    bool served = argc > 1 && strcmp(argv[1], "--controller") == 0;
+    struct CMUnitTest tests[] = {cmocka_unit_test(programs_print_their_answers)};
+    if (served) tests[0] = (struct CMUnitTest)cmocka_unit_test(served_programs_print_their_answers);
+    patterns = argv + (argc > 0) + served;
     context = mten_context_create(NULL);
     if (!context) fprintf(stderr, "%s\n", mten_last_error(NULL));
     int failed = context ? cmocka_run_group_tests(tests, NULL, NULL) : 1;
