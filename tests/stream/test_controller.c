@@ -223,13 +223,13 @@ static int start(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {OPS_TEST(data_meshes_and_reads_are_forwarded),
-                                       OPS_TEST(growables_custom_ops_and_training_are_forwarded),
-                                       OPS_TEST(files_are_forwarded),
-                                       OPS_TEST(mistakes_and_refusals_leave_the_servers_serving),
-                                       OPS_TEST(servers_hold_what_rank_0_holds),
-                                       OPS_TEST(ranks_must_start_alike),
-                                       OPS_TEST(servers_outwait_the_time_out_and_end_with_the_context),
-                                       OPS_TEST(a_poisoned_controller_ends_the_servers)};
+    const struct CMUnitTest tests[] = {SCOPED_TEST(data_meshes_and_reads_are_forwarded),
+                                       SCOPED_TEST(growables_custom_ops_and_training_are_forwarded),
+                                       SCOPED_TEST(files_are_forwarded),
+                                       SCOPED_TEST(mistakes_and_refusals_leave_the_servers_serving),
+                                       SCOPED_TEST(servers_hold_what_rank_0_holds),
+                                       SCOPED_TEST(ranks_must_start_alike),
+                                       SCOPED_TEST(servers_outwait_the_time_out_and_end_with_the_context),
+                                       SCOPED_TEST(a_poisoned_controller_ends_the_servers)};
     return cmocka_run_group_tests(tests, start, fixture_stop);
 }

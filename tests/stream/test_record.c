@@ -249,17 +249,17 @@ static int start(void **state) {
 }
 
 int main(int argc, char **argv) {
-    const struct CMUnitTest tests[] = {OPS_TEST(data_and_scalars_keep_their_bits_and_kinds),
-                                       OPS_TEST(random_layouts_replay),
-                                       OPS_TEST(each_rank_keeps_its_own_terms),
-                                       OPS_TEST(writes_behind_our_back_are_caught),
-                                       OPS_TEST(tensors_and_switches_from_before_are_taken_in),
-                                       OPS_TEST(a_failing_op_is_the_last_line_unless_the_job_goes_on),
-                                       OPS_TEST(ranks_release_as_they_please),
-                                       OPS_TEST(custom_ops_go_by_name),
-                                       OPS_TEST(a_replay_needs_no_files_and_writes_none),
-                                       OPS_TEST(faults_of_the_file_reach_all_ranks),
-                                       OPS_TEST(version_1_still_replays)};
+    const struct CMUnitTest tests[] = {SCOPED_TEST(data_and_scalars_keep_their_bits_and_kinds),
+                                       SCOPED_TEST(random_layouts_replay),
+                                       SCOPED_TEST(each_rank_keeps_its_own_terms),
+                                       SCOPED_TEST(writes_behind_our_back_are_caught),
+                                       SCOPED_TEST(tensors_and_switches_from_before_are_taken_in),
+                                       SCOPED_TEST(a_failing_op_is_the_last_line_unless_the_job_goes_on),
+                                       SCOPED_TEST(ranks_release_as_they_please),
+                                       SCOPED_TEST(custom_ops_go_by_name),
+                                       SCOPED_TEST(a_replay_needs_no_files_and_writes_none),
+                                       SCOPED_TEST(faults_of_the_file_reach_all_ranks),
+                                       SCOPED_TEST(version_1_still_replays)};
     version1 = argc == 2 ? argv[1] : NULL;
     return cmocka_run_group_tests(tests, start, fixture_stop);
 }

@@ -151,8 +151,8 @@ static int stop(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        OPS_TEST(all_ranks_share_a_file_and_a_clock), OPS_TEST(the_copies_of_offload_are_shown),
-        OPS_TEST(a_long_run_loses_nothing),           OPS_TEST(mistakes_reach_all_ranks),
-        OPS_TEST(other_machines_are_asked_the_time),  OPS_TEST(a_poisoned_context_leaves_rank_0s_part)};
+        SCOPED_TEST(all_ranks_share_a_file_and_a_clock), SCOPED_TEST(the_copies_of_offload_are_shown),
+        SCOPED_TEST(a_long_run_loses_nothing),           SCOPED_TEST(mistakes_reach_all_ranks),
+        SCOPED_TEST(other_machines_are_asked_the_time),  SCOPED_TEST(a_poisoned_context_leaves_rank_0s_part)};
     return cmocka_run_group_tests(tests, fixture_start, stop);
 }
