@@ -1,11 +1,15 @@
 # Each NAME.c here is the program bench_NAME, on the public API alone.
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-list(FILTER sources EXCLUDE REGEX "/kernels\\.c$")
+list(FILTER sources EXCLUDE REGEX "/(kernels|planning)\\.c$")
 foreach(source IN LISTS sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(bench_${name} ${source})
   target_link_libraries(bench_${name} PRIVATE meshten m)
 endforeach()
+
+# It plans for more ranks than there are, which the public API cannot.
+add_executable(bench_planning planning.c)
+target_link_libraries(bench_planning PRIVATE meshten_internal)
 
 # Its baselines call NVIDIA's libraries, which it opens with the library's loader.
 if(MESHTEN_HAS_CUDA)

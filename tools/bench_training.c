@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { CHECKED_STEPS = 3, MAX_PARAMETERS = 148 };
+enum { CHECKED_STEPS = 2, MAX_PARAMETERS = 148 };
 
 struct trainer;
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { RECIPE_LIMIT = 4096, GRAPH_LIMIT = 128, STACK_KEY_WORDS = 64 };
+enum { RECIPE_LIMIT = 4096, GROWTH_LIMIT = 1024, GRAPH_LIMIT = 128, STACK_KEY_WORDS = 64 };
 
 /* Counts every word, and stores those that fit. */
 struct key {
@@ -90,6 +90,7 @@ void engine_init(struct engine *engine, int rank, int rank_count) {
     *engine = (struct engine){.specs = {.rank = rank},
                               .rank_count = rank_count,
                               .recipes = {.limit = RECIPE_LIMIT, .drop = drop_recipe},
+                              .growths = {.limit = GROWTH_LIMIT, .drop = drop_recipe},
                               .graph.compiled = {.limit = GRAPH_LIMIT, .drop = drop_recipe}};
 }
 
@@ -97,6 +98,7 @@ void engine_free(struct engine *engine) {
     graph_free(&engine->graph);
     faults_free(&engine->faults);
     cache_clear(&engine->recipes);
+    cache_clear(&engine->growths);
     spec_table_free(&engine->specs);
     ledger_free(&engine->ledger);
 }
@@ -104,12 +106,13 @@ void engine_free(struct engine *engine) {
 static mten_status find_or_build(struct engine *engine, const struct op_call *call, const struct key *key,
                                  struct recipe **recipe, struct error *error) {
     size_t key_bytes = key->count * sizeof *key->words;
-    *recipe = cache_find(&engine->recipes, key->words, key_bytes);
+    struct cache *cache = op_grows(call->op) ? &engine->growths : &engine->recipes;
+    *recipe = cache_find(cache, key->words, key_bytes);
     if (*recipe) return MTEN_OK;
     TRY(recipe_build(&engine->specs, call, (struct recipe_rules){engine->strict, engine->overlap_bytes},
                      recipe, error));
     engine->recipe_builds++;
-    if (cache_add(&engine->recipes, key->words, key_bytes, *recipe)) return MTEN_OK;
+    if (cache_add(cache, key->words, key_bytes, *recipe)) return MTEN_OK;
     recipe_release(*recipe);
     return FAIL_MEMORY(error);
 }

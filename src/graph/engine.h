@@ -21,6 +21,7 @@ struct engine {
     int rank_count;
     struct spec_table specs;
     struct cache recipes;
+    struct cache growths; /* apart, since each push has a new recipe, which would drive out the others */
     struct ledger ledger;
     struct graph graph;
     struct faults faults;

@@ -151,6 +151,21 @@ static void writes_and_pushes_mix(void **state) {
     EXPECT_ELEMENTS(fork, 1, 2, 9);
 }
 
+/* More pushes than the cache of recipes has entries. */
+static void pushes_leave_the_recipes_of_other_ops_cached(void **state) {
+    (void)state;
+    mten_tensor *x = VECTOR(1, 2), *none = mten_slice(x, 0, 0, 0, 1);
+    mten_mesh_options on_host = {.size = sizeof on_host, .device = MTEN_DEVICE_CPU};
+    mten_tensor *one = mten_full(mten_mesh_create(context, MTEN_SHAPE(1), &on_host), MTEN_F32, MTEN_SHAPE(1),
+                                 placed("R"), mten_int(1));
+    mten_tensor *log = mten_growable(one, 0, NULL);
+    for (int i = 0; i < 5000; i++)
+        expect_ok(mten_push(log, one));
+    mten_counters_reset(context);
+    assert_true(none && mten_slice(x, 0, 0, 0, 1));
+    assert_int_equal(mten_counter(context, "lowerings"), 0);
+}
+
 static void bad_calls_are_refused(void **state) {
     (void)state;
     mten_tensor *plain = VECTOR_OF(MTEN_I8, 1, 2), *x = mten_growable(plain, 0, NULL);
@@ -182,6 +197,7 @@ int main(void) {
                                        SCOPED_TEST(a_sharded_dim_grows_on_its_last_shard_until_rebalanced),
                                        SCOPED_TEST(grow_appends_the_fill_once),
                                        SCOPED_TEST(writes_and_pushes_mix),
+                                       SCOPED_TEST(pushes_leave_the_recipes_of_other_ops_cached),
                                        SCOPED_TEST(bad_calls_are_refused)};
     return cmocka_run_group_tests(tests, harness_start, harness_stop);
 }
