@@ -7,6 +7,8 @@
 #include "graph/transit.h"
 #include "offload/paging.h"
 
+#include <stdlib.h>
+
 /* The node of a pending redistribution that nothing else has used, or NULL. */
 static struct node *bypassable(const struct value *value) {
     return value->node && value->node->op == &op_redistribute && value->uses == 1 && !value->node->wanted
@@ -31,43 +33,60 @@ static mten_status bypass(struct engine *engine, struct node *node, struct node 
     node->inputs[0] = value_retain(source);
     source->uses++;
     middle->set_aside = true;
+    graph_remove(&engine->graph, middle);
+    value_release(middle->results[0]);
     return MTEN_OK;
 }
 
+/* What cannot be bypassed now never can be, so a node is looked at once. */
 static mten_status merge_redistributions(struct engine *engine, struct error *error) {
     struct graph *graph = &engine->graph;
-    mten_status status = MTEN_OK;
-    for (int i = 0; i < graph->count && status == MTEN_OK; i++) {
-        struct node *node = graph->nodes[i];
+    struct node *first = NULL;
+    for (struct node *node = graph->newest; node && node->age >= graph->unmerged_age; node = node->older)
+        first = node;
+    graph->unmerged_age = graph->next_age;
+    for (struct node *node = first; node; node = node->newer) {
         struct node *middle = node->op == &op_redistribute ? bypassable(node->inputs[0]) : NULL;
-        if (middle) status = bypass(engine, node, middle, error);
+        if (middle) TRY(bypass(engine, node, middle, error));
     }
-    int kept = 0;
-    for (int i = 0; i < graph->count; i++) {
-        struct node *node = graph->nodes[i];
-        if (node->set_aside)
-            value_release(node->results[0]);
-        else
-            graph->nodes[kept++] = node;
-    }
-    graph->count = kept;
-    return status;
+    return MTEN_OK;
 }
 
-/* Moves the wanted nodes, and all that they depend on, out of the graph. */
-static void take_nodes(struct graph *graph, bool all, struct batch *batch) {
-    for (int i = graph->count - 1; i >= 0; i--) {
-        struct node *node = graph->nodes[i];
-        node->wanted |= all;
-        for (int j = 0; node->wanted && j < node->recipe->operand_count; j++)
-            if (node->inputs[j] && node->inputs[j]->node) node->inputs[j]->node->wanted = true;
+/* Puts a node into a list of wanted ones, at `link`. Takes NULL. */
+static void want(struct node **link, struct node *node) {
+    if (!node || node->wanted) return;
+    node->wanted = true;
+    node->next_wanted = *link;
+    *link = node;
+}
+
+/* Adds all that the wanted nodes depend on. Gives enough words for their part of a key, and for their values.
+ */
+static size_t want_inputs(struct node *wanted, int *count) {
+    size_t words = 0;
+    for (struct node *node = wanted; node; node = node->next_wanted, ++*count) {
+        words += 1 + (size_t)node->recipe->operand_count + (size_t)node->recipe->result_count;
+        for (int i = 0; i < node->recipe->operand_count; i++)
+            if (node->inputs[i]) want(&node->next_wanted, node->inputs[i]->node);
     }
-    int left = 0;
-    for (int i = 0; i < graph->count; i++) {
-        struct node *node = graph->nodes[i];
-        *(node->wanted ? &batch->nodes[batch->node_count++] : &graph->nodes[left++]) = node;
+    return words;
+}
+
+static int compare_ages(const void *left, const void *right) {
+    int64_t a = (*(struct node *const *)left)->age, b = (*(struct node *const *)right)->age;
+    return (a > b) - (a < b);
+}
+
+/* Moves the wanted nodes out of the graph, and keeps their order. */
+static void take_nodes(struct graph *graph, struct batch *batch) {
+    bool all = batch->node_count == graph->count;
+    struct node *node = all ? graph->oldest : graph->wanted;
+    for (int i = 0; i < batch->node_count; i++, node = all ? node->newer : node->next_wanted) {
+        batch->nodes[i] = node;
+        graph_remove(graph, node);
     }
-    graph->count = left;
+    graph->wanted = NULL;
+    if (!all) qsort(batch->nodes, (size_t)batch->node_count, sizeof *batch->nodes, compare_ages);
 }
 
 static void number_values(struct batch *batch) {
@@ -206,14 +225,14 @@ static mten_status run_joined(struct frame *frame, const struct batch *batch, st
 static mten_status run_nodes(struct engine *engine, bool all, struct arena *scratch, struct error *error) {
     struct graph *graph = &engine->graph;
     TRY(merge_redistributions(engine, error));
-    size_t words = 0; /* enough for the nodes' part of the key, and for the values */
-    for (int i = 0; i < graph->count; i++)
-        words += 1 + (size_t)graph->nodes[i]->recipe->operand_count +
-                 (size_t)graph->nodes[i]->recipe->result_count;
-    struct batch batch = {.nodes = arena_take(scratch, (size_t)graph->count, sizeof *batch.nodes),
-                          .values = arena_take(scratch, words, sizeof *batch.values)};
+    for (struct node *node = all ? graph->oldest : NULL; node; node = node->newer)
+        want(&graph->wanted, node);
+    struct batch batch = {0};
+    size_t words = want_inputs(graph->wanted, &batch.node_count);
+    batch.nodes = arena_take(scratch, (size_t)batch.node_count, sizeof *batch.nodes);
+    batch.values = arena_take(scratch, words, sizeof *batch.values);
     if (!batch.nodes || !batch.values) return FAIL_MEMORY(error);
-    take_nodes(graph, all, &batch);
+    take_nodes(graph, &batch);
     number_values(&batch);
     set_limits(engine, &batch);
     struct frame frame = {.engine = engine, .error = error};
@@ -244,8 +263,9 @@ mten_status engine_evaluate(struct engine *engine, int count, struct value *cons
     bool pending = false;
     for (int i = 0; i < count; i++) {
         if (!values[i] || !values[i]->node) continue;
-        TRY(graph_recall(&engine->graph, values[i], error));
-        pending = values[i]->node->wanted = true;
+        graph_recall(&engine->graph, values[i]);
+        want(&engine->graph.wanted, values[i]->node);
+        pending = true;
     }
     return pending ? flush(engine, false, error) : MTEN_OK;
 }

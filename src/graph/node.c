@@ -1,9 +1,9 @@
 /* Making, listing and freeing nodes. */
 #include "graph/node.h"
 
-#include "base/array.h"
 #include "base/util.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static size_t aligned(size_t bytes) {
@@ -82,24 +82,31 @@ void node_free(struct node *node) {
     free(node);
 }
 
-mten_status graph_append(struct graph *graph, struct node *node, struct error *error) {
-    struct node **nodes = array_with_room(graph->nodes, graph->count, &graph->capacity, sizeof *nodes);
-    if (!nodes) return FAIL_MEMORY(error);
-    graph->nodes = nodes;
-    nodes[graph->count++] = node;
-    return MTEN_OK;
+void graph_append(struct graph *graph, struct node *node) {
+    node->age = graph->next_age++;
+    node->older = graph->newest;
+    node->newer = NULL;
+    *(graph->newest ? &graph->newest->newer : &graph->oldest) = node;
+    graph->newest = node;
+    graph->count++;
 }
 
-mten_status graph_recall(struct graph *graph, struct value *value, struct error *error) {
-    if (!value || !value->node || !value->node->set_aside) return MTEN_OK;
-    TRY(graph_append(graph, value->node, error));
+void graph_remove(struct graph *graph, struct node *node) {
+    *(node->older ? &node->older->newer : &graph->oldest) = node->newer;
+    *(node->newer ? &node->newer->older : &graph->newest) = node->older;
+    graph->count--;
+}
+
+void graph_recall(struct graph *graph, struct value *value) {
+    if (!value || !value->node || !value->node->set_aside) return;
+    graph_append(graph, value->node);
     value_retain(value)->node->set_aside = false;
-    return MTEN_OK;
 }
 
 void graph_free(struct graph *graph) {
-    for (int i = 0; i < graph->count; i++)
-        node_free(graph->nodes[i]);
-    free(graph->nodes);
+    for (struct node *node = graph->oldest, *newer; node; node = newer) {
+        newer = node->newer;
+        node_free(node);
+    }
     cache_clear(&graph->compiled);
 }

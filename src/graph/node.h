@@ -29,6 +29,8 @@ struct node {
      * result, and comes back if that is ever used. */
     bool set_aside;
     bool wanted; /* by the flush that is being prepared */
+    int64_t age; /* rises along the graph */
+    struct node *older, *newer, *next_wanted;
 };
 
 struct graph_counters {
@@ -39,8 +41,11 @@ struct graph {
     bool lazy;
     bool broken; /* a flush failed, so there are values with no contents */
     int limit;   /* of nodes */
-    int count, capacity;
-    struct node **nodes;
+    int count;
+    /* A list, so that running a few nodes costs the same however many others are pending. */
+    struct node *oldest, *newest;
+    int64_t next_age, unmerged_age; /* older nodes have been searched for redistributions to merge */
+    struct node *wanted;
     struct cache compiled; /* joined recipes, by structure */
     struct graph_counters counters;
 };
@@ -53,11 +58,11 @@ mten_status node_create(const struct op_call *call, const struct origin *origin,
 void node_detach(struct node *node);
 void node_free(struct node *node);
 
-/* Appends a node; on failure it stays the caller's. */
-mten_status graph_append(struct graph *graph, struct node *node, struct error *error);
+void graph_append(struct graph *graph, struct node *node);
+void graph_remove(struct graph *graph, struct node *node);
 
 /* Brings back the value's node if that was set aside. Takes NULL. */
-mten_status graph_recall(struct graph *graph, struct value *value, struct error *error);
+void graph_recall(struct graph *graph, struct value *value);
 
 void graph_free(struct graph *graph);
 

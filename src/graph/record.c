@@ -40,8 +40,9 @@ static bool is_too_large_to_share(const struct engine *engine, const struct reci
 /* A growable tensor must have storage of its own, and a user's kernel is not ours to reason about. */
 static struct node *find_common(const struct graph *graph, const struct run *run) {
     if (run->call->in_place || run->custom || run->call->op == &op_growable) return NULL;
-    for (int i = graph->count - 1; i >= 0 && i >= graph->count - COMMON_WINDOW; i--)
-        if (computes_the_same(graph->nodes[i], run)) return graph->nodes[i];
+    struct node *node = graph->newest;
+    for (int i = 0; node && i < COMMON_WINDOW; i++, node = node->older)
+        if (computes_the_same(node, run)) return node;
     return NULL;
 }
 
@@ -53,12 +54,11 @@ static mten_status add_node(struct engine *engine, const struct run *run, struct
         TRY(engine_flush(engine, error));
     }
     for (int i = 0; i < run->call->count; i++)
-        TRY(graph_recall(graph, run->inputs[i], error));
+        graph_recall(graph, run->inputs[i]);
     struct origin origin = {run->name, run->call->operands, run->custom};
     TRY(node_create(run->call, &origin, run->recipe, run->inputs, node, error));
-    mten_status status = graph_append(graph, *node, error);
-    if (status != MTEN_OK) node_free(*node);
-    return status;
+    graph_append(graph, *node);
+    return MTEN_OK;
 }
 
 static bool touches_exposed_storage(const struct run *run) {

@@ -52,8 +52,7 @@ static void write_value(struct value *value, const struct node *node, int *count
 void graph_write(const struct graph *graph, bool dot, struct text *text) {
     int count = 0;
     if (dot) text_add(text, "digraph meshten {\n");
-    for (int index = 0; index < graph->count; index++) {
-        const struct node *node = graph->nodes[index];
+    for (const struct node *node = graph->oldest; node; node = node->newer) {
         for (int i = 0; i < node->recipe->operand_count; i++)
             if (node->inputs[i] && !node->inputs[i]->number)
                 write_value(node->inputs[i], NULL, &count, dot, text);
@@ -61,8 +60,7 @@ void graph_write(const struct graph *graph, bool dot, struct text *text) {
             write_value(node->results[i], node, &count, dot, text);
     }
     if (dot) text_add(text, "}\n");
-    for (int index = 0; index < graph->count; index++) {
-        const struct node *node = graph->nodes[index];
+    for (const struct node *node = graph->oldest; node; node = node->newer) {
         for (int i = 0; i < node->recipe->operand_count; i++)
             if (node->inputs[i]) node->inputs[i]->number = 0;
         for (int i = 0; i < node->recipe->result_count; i++)

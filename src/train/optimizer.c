@@ -10,6 +10,8 @@
 /* At the context's end the handles are gone already. */
 static void free_optimizer(struct observer *observer) {
     mten_optimizer *optimizer = (mten_optimizer *)observer;
+    cache_clear(&optimizer->by_name);
+    cache_clear(&optimizer->by_tensor);
     arena_free(&optimizer->names);
     free(optimizer->parameters);
     free(optimizer);
@@ -80,8 +82,7 @@ void optimizer_drop_clip(mten_optimizer *optimizer) {
     }
 }
 
-static mten_status check_newcomer(const mten_optimizer *optimizer, const char *name,
-                                  const mten_tensor *tensor) {
+static mten_status check_newcomer(mten_optimizer *optimizer, const char *name, const mten_tensor *tensor) {
     struct error *error = &optimizer->context->error;
     if (!name) return FAIL_ARGUMENT(error, "the name is NULL");
     if (tensor->context != optimizer->context)
@@ -89,12 +90,22 @@ static mten_status check_newcomer(const mten_optimizer *optimizer, const char *n
     if (layout_axes(&tensor_spec(tensor)->layout, MTEN_PARTIAL))
         return FAIL_ARGUMENT(error, "'%s' is Partial; redistribute it first", name);
     if (tensor->growable) return FAIL_ARGUMENT(error, "'%s' is growable", name);
-    for (int i = 0; i < optimizer->count; i++) {
-        const struct parameter *other = &optimizer->parameters[i];
-        if (strcmp(other->name, name) == 0) return FAIL_ARGUMENT(error, "the name '%s' is taken", name);
-        if (other->tensor == tensor)
-            return FAIL_ARGUMENT(error, "'%s' has been added already, as '%s'", name, other->name);
+    if (cache_find(&optimizer->by_name, name, strlen(name)))
+        return FAIL_ARGUMENT(error, "the name '%s' is taken", name);
+    const int *twin = cache_find(&optimizer->by_tensor, &tensor, sizeof tensor);
+    if (!twin) return MTEN_OK;
+    return FAIL_ARGUMENT(error, "'%s' has been added already, as '%s'", name,
+                         optimizer->parameters[*twin].name);
+}
+
+static mten_status append(mten_optimizer *optimizer, const struct parameter *parameter) {
+    int *index = arena_copy(&optimizer->names, &optimizer->count, 1, sizeof *index);
+    if (!index || !cache_add(&optimizer->by_name, parameter->name, strlen(parameter->name), index) ||
+        !cache_add(&optimizer->by_tensor, &parameter->tensor, sizeof parameter->tensor, index)) {
+        cache_remove(&optimizer->by_name, parameter->name, strlen(parameter->name));
+        return context_report(optimizer->context, "optimizer_add", FAIL_MEMORY(&optimizer->context->error));
     }
+    optimizer->parameters[optimizer->count++] = *parameter;
     return MTEN_OK;
 }
 
@@ -153,10 +164,8 @@ mten_status mten_optimizer_add(mten_optimizer *optimizer, const char *name, mten
     TRY(mten_require_grad(parameter));
     added.tensor = mten_tensor_retain(parameter);
     status = make_buffers(optimizer, &added);
-    if (status == MTEN_OK)
-        optimizer->parameters[optimizer->count++] = added;
-    else
-        release_parameter(&added);
+    if (status == MTEN_OK) status = append(optimizer, &added);
+    if (status != MTEN_OK) release_parameter(&added);
     return status;
 }
 
@@ -214,14 +223,14 @@ struct state_entry {
 
 static mten_status find_entry(mten_optimizer *optimizer, const char *name, struct state_entry *entry) {
     if (!name) return FAIL_ARGUMENT(&optimizer->context->error, "the name is NULL");
-    for (int i = 0; i < optimizer->count; i++) {
-        struct parameter *parameter = &optimizer->parameters[i];
-        for (int j = 0; j < optimizer->rule->state_count; j++) {
-            if (strcmp(name, parameter->state_names[j]) != 0) continue;
-            *entry = (struct state_entry){parameter,
-                                          j < optimizer->rule->buffer_count ? &parameter->buffers[j] : NULL};
-            return MTEN_OK;
-        }
+    const char *dot = strrchr(name, '.');
+    const int *index = dot ? cache_find(&optimizer->by_name, name, (size_t)(dot - name)) : NULL;
+    for (int i = 0; index && i < optimizer->rule->state_count; i++) {
+        struct parameter *parameter = &optimizer->parameters[*index];
+        if (strcmp(name, parameter->state_names[i]) != 0) continue;
+        *entry = (struct state_entry){parameter,
+                                      i < optimizer->rule->buffer_count ? &parameter->buffers[i] : NULL};
+        return MTEN_OK;
     }
     return FAIL_ARGUMENT(&optimizer->context->error, "there is no state named '%s'", name);
 }

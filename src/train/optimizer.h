@@ -39,6 +39,7 @@ struct mten_optimizer {
     };
     int count, capacity;
     struct parameter *parameters;
+    struct cache by_name, by_tensor; /* to a parameter's index, which lies among the names */
     struct arena names;
 };
 
