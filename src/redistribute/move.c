@@ -138,11 +138,13 @@ static mten_status turn(struct move *move, struct error *error) {
     if (move->resolved && move->rounds.transport->on_stream && move->rounds.stream == STREAM_COMM)
         comm_note_queued(move->rounds.backend->comm, move->stamp);
     move->gathers_reduced = move->resolved && move->rounds.schedule.needs_gather;
+    /* Before the buffers are finished, or work that waits for them could seem to start first. */
+    if (!move->gathers_reduced)
+        span_end(&move->span, move->target.buffer ? buffer_bytes(move->target.buffer) : 0);
     close_rounds(move);
     shadow_release(&move->source);
     move->source = shadow_share(&move->target);
     if (move->gathers_reduced) return open_rounds(move, error);
-    span_end(&move->span, move->target.buffer ? buffer_bytes(move->target.buffer) : 0);
     shadow_release(&move->target);
     move->step++;
     return MTEN_OK;

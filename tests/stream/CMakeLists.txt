@@ -14,6 +14,9 @@ meshten_test(stream_controller COMMAND test_stream_controller RANKS 3 CUDA_RANKS
 meshten_test(stream_controller_lazy COMMAND test_stream_controller RANKS 4 ENVIRONMENT MTEN_LAZY=1)
 meshten_test(stream_timeline COMMAND test_stream_timeline RANKS 3 CUDA_RANKS 3)
 
+meshten_test_program(test_stream_departure test_departure.c)
+meshten_test(stream_departure COMMAND test_stream_departure RANKS 3)
+
 if(MESHTEN_EXAMPLES)
   meshten_test(stream_commands RANKS 0 COMMAND sh ${here}/test_commands.sh ${PROJECT_SOURCE_DIR}
                $<TARGET_FILE:meshten_tool> $<TARGET_FILE:controller>)

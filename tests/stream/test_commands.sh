@@ -1,6 +1,6 @@
 # Usage: test_commands.sh ROOT MESHTEN EXAMPLE
 # The example, recorded and traced by settings alone, and `meshten run --controller`.
-meshten=$2 example=$3 launch=$1/scripts/launch
+meshten=$2 example=$3 launch=$1/scripts/launch sample=$1/tests/program/sample/3
 . "$1/tests/support/test.sh"
 
 # Every element is uniform on [0, 1), so the largest eigenvalue is near half the size.
@@ -24,6 +24,16 @@ exits 1 "$launch" 1 "$@" : -np 2 -wdir "$PWD/other" "$@"
 has out '"line":0,' 'cannot open missing.jsonl' '"line":1,"error":"no tensor' '{"stats":{'
 sed -i '/"data"/!d' out
 replays_to_the_bit
+
+# The sample has every family of ops. Some of its programs are mistakes, so both runs report failures.
+values() {
+    sed -n 's/,"locals".*/}/; s/.*"dtype"\(.*"data"\)/\1/p' out
+}
+exits 1 env MTEN_RECORD=sample.jsonl "$launch" 3 "$meshten" run --controller "$sample"/*[0-9].jsonl
+values >recorded
+exits 1 "$launch" 3 "$meshten" run sample.jsonl
+values | cmp - recorded || fail "the replay of the sample differs"
+[ "$(wc -l <recorded)" -gt 50 ] || fail "the sample printed too little"
 
 exits 1 "$launch" 1 env MTEN_RECORD=job.jsonl "$example" : -np 1 "$example"
 has err 'MTEN_RECORD must be set alike'

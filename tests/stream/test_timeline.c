@@ -74,8 +74,8 @@ static void all_ranks_share_a_file_and_a_clock(void **state) {
 
 static void the_copies_of_offload_are_shown(void **state) {
     (void)state;
-    mten_context *paging =
-        mten_context_create(&(mten_context_options){sizeof(mten_context_options), .spill_dir = "."});
+    mten_context *paging = mten_context_create(&(mten_context_options){
+        sizeof(mten_context_options), .host_bytes = on_cuda ? 0 : 1, .spill_dir = "."});
     mten_tensor *x =
         mten_full(mten_mesh_parse(paging, "-1"), MTEN_F32, MTEN_SHAPE(1000), placed("R"), mten_int(1));
     expect_ok(mten_trace_begin(paging, path));
