@@ -22,6 +22,8 @@ struct span_log {
     struct device *cpu, *cuda;
     FILE *file;
     uint64_t busy_lanes;
+    const char *kernel_name;
+    struct span kernel;
 
     void *anchor; /* a stamp that has passed, and when it did */
     double anchor_time;
@@ -117,6 +119,18 @@ void span_close(struct span *span, int64_t bytes) {
     keep(log, &span->record);
 }
 
+void span_log_name_kernels(struct span_log *log, const char *name) {
+    log->kernel_name = name;
+}
+
+void span_open_kernel(struct device *device) {
+    span_open(&device->spans->kernel, device, STREAM_COMPUTE, SPAN_KERNEL, device->spans->kernel_name);
+}
+
+void span_close_kernel(struct device *device) {
+    span_end(&device->spans->kernel, 0);
+}
+
 static mten_status fail_file(struct error *error) {
     return FAIL(error, MTEN_ERROR_IO, "cannot write the timeline's temporary file: %s", strerror(errno));
 }
@@ -132,6 +146,7 @@ mten_status span_log_create(struct device *cpu, struct device *cuda, struct span
                             struct error *error) {
     struct span_log *made = calloc(1, sizeof *made);
     if (!made) return FAIL_MEMORY(error);
+    made->kernel_name = "kernel";
     made->cpu = cpu;
     made->cuda = cuda;
     made->file = tmpfile();

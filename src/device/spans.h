@@ -45,6 +45,20 @@ static inline void span_end(struct span *span, int64_t bytes) {
     if (span->device) span_close(span, bytes);
 }
 
+/* One kernel is launched at a time, so the log holds its span, and the name for the next ones. It begins once
+ * the stream has been made to wait for the inputs. */
+void span_log_name_kernels(struct span_log *log, const char *name);
+void span_open_kernel(struct device *device);
+void span_close_kernel(struct device *device);
+
+static inline void span_begin_kernel(struct device *device) {
+    if (device->spans) span_open_kernel(device);
+}
+
+static inline void span_end_kernel(struct device *device) {
+    if (device->spans) span_close_kernel(device);
+}
+
 /* Gives the devices a log, which keeps all but a fixed number of spans in a temporary file. `cuda` may be
  * NULL; otherwise it is current and idle. */
 mten_status span_log_create(struct device *cpu, struct device *cuda, struct span_log **log,

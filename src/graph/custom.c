@@ -1,4 +1,5 @@
 /* The action that calls a user's kernel. */
+#include "device/spans.h"
 #include "graph/frame.h"
 
 #include <string.h>
@@ -53,7 +54,9 @@ static mten_status resolve_and_call(struct frame *frame, const struct backend *b
             (struct access){frame->shadows[action->outputs[i]].buffer, ACCESS_OVERWRITE, NULL};
     }
     TRY(buffers_resolve(backend->memory, STREAM_COMPUTE, accesses, count, frame->error));
+    span_begin_kernel(backend->device);
     mten_status status = call_kernel(frame, backend, action, inputs, accesses);
+    span_end_kernel(backend->device);
     buffers_finish(backend->memory, STREAM_COMPUTE, accesses, count);
     return status;
 }

@@ -30,24 +30,13 @@ static mten_status run_move(struct frame *frame, const struct action *action) {
     return status;
 }
 
-/* A move shows as the time that it holds up the host; its steps have spans of their own, and so have copies.
- */
+/* A move shows as the time that it holds up the host; its steps have spans of their own. A kernel's span
+ * begins where its buffers are resolved. */
 static void begin_span(const struct frame *frame, const struct action *action, struct span *span) {
-    const struct spec *spec = frame_spec(frame, action->outputs[0]);
+    struct device *cpu = frame->engine->cpu.device;
     const char *name = frame->origins[action->origin].name;
-    switch (action->kind) {
-    case ACTION_MOVE:
-    case ACTION_BEGIN:
-    case ACTION_WAIT: span_begin(span, frame->engine->cpu.device, STREAM_HOST, SPAN_WAIT, name); break;
-    case ACTION_VIEW:
-    case ACTION_RESHAPE:
-    case ACTION_EMPTY:
-    case ACTION_PASTE:
-    case ACTION_APPEND: break;
-    default:
-        if (spec->member)
-            span_begin(span, engine_backend(frame->engine, spec)->device, STREAM_COMPUTE, SPAN_KERNEL, name);
-    }
+    span_log_name_kernels(cpu->spans, name);
+    if (action->kind <= ACTION_WAIT) span_begin(span, cpu, STREAM_HOST, SPAN_WAIT, name);
 }
 
 static mten_status run_action(struct frame *frame, const struct action *action) {

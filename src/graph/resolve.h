@@ -2,6 +2,7 @@
 #ifndef GRAPH_RESOLVE_H
 #define GRAPH_RESOLVE_H
 
+#include "device/spans.h"
 #include "offload/shadow.h"
 
 static inline void *first_element(const struct shadow *shadow, const struct access *access) {
@@ -17,12 +18,14 @@ static inline mten_status resolve_with_workspace(const struct backend *backend, 
     if (workspace_bytes > 0)
         TRY(buffer_create(backend->memory, backend->space, workspace_bytes, &workspace->buffer, error));
     mten_status status = buffers_resolve(backend->memory, STREAM_COMPUTE, accesses, count + 1, error);
+    if (status == MTEN_OK) span_begin_kernel(backend->device);
     if (status != MTEN_OK) buffer_release(workspace->buffer);
     return status;
 }
 
 static inline void finish_with_workspace(const struct backend *backend, const struct access *accesses,
                                          int count) {
+    span_end_kernel(backend->device);
     buffers_finish(backend->memory, STREAM_COMPUTE, accesses, count + 1);
     buffer_release(accesses[count].buffer);
 }
