@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 enum { LAYERS = 32, WIDTH = 128, BATCH = 8, DEFAULT_STEPS = 4 };
-enum { WEIGHT_BYTES = LAYERS * WIDTH * WIDTH * sizeof(float), BUDGET_BYTES = WEIGHT_BYTES / 4 };
+enum { WEIGHT_BYTES = sizeof(float) * LAYERS * WIDTH * WIDTH, BUDGET_BYTES = WEIGHT_BYTES / 4 };
 
 /* Every rank has all the weights, and a part of the batch. */
 static void make_weights(mten_mesh *mesh, mten_tensor **weights) {

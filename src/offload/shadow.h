@@ -41,7 +41,7 @@ mten_status shadow_clone(const struct backend *backend, const struct shadow *fro
 mten_status shadow_transfer(const struct backend *from_backend, const struct shadow *from,
                             const struct backend *to_backend, struct shadow *copy, struct error *error);
 
-/* Copies the elements to dense, ordinary host memory, and waits for that. It pages nothing in or out. */
+/* Copies the elements to dense, ordinary host memory, and waits for that. It needs no room on the device. */
 mten_status shadow_read(const struct backend *backend, const struct shadow *shadow, void *to,
                         struct error *error);
 

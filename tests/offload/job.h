@@ -8,7 +8,7 @@
 #include <meshten/meshten.h>
 
 /* A square f32 matrix of this side is the tests' unit of memory; three ranks cut it unevenly. */
-enum { SIDE = 32, UNIT_BYTES = SIDE * SIDE * sizeof(float) };
+enum { SIDE = 32, UNIT_BYTES = sizeof(float) * SIDE * SIDE };
 
 struct job_terms {
     int64_t budget_bytes, host_bytes;

@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-enum { LAYERS = 32, STEPS = 5, BATCH = 4, ROW_BYTES = BATCH * SIDE * sizeof(float) };
+enum { LAYERS = 32, STEPS = 5, BATCH = 4, ROW_BYTES = sizeof(float) * BATCH * SIDE };
 enum { BUDGET_BYTES = LAYERS * UNIT_BYTES / 4 };
 
 struct model {
