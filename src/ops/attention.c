@@ -86,7 +86,7 @@ static mten_status attend(struct builder *builder, enum fused_kind kind, const i
                           const struct layout *layouts) {
     const struct spec *q = slot_spec(builder, slots[Q]), *k = slot_spec(builder, slots[K]);
     int64_t group = group_size(builder);
-    struct fused_action kernel = {.options = {.kind = kind,
+    struct fused_action kernel = {.options = {.kind = (int32_t)kind,
                                               .causal = builder->call->attributes->causal,
                                               .first = q->box.start[HEADS] - k->box.start[HEADS] * group,
                                               .group = group}};

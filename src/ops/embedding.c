@@ -6,7 +6,7 @@ static struct fused_action kernel_of(const struct builder *builder, enum fused_k
                                      const struct layout *table) {
     mten_box box;
     layout_box(table, builder->specs->rank, &box);
-    return (struct fused_action){.options = {.kind = kind,
+    return (struct fused_action){.options = {.kind = (int32_t)kind,
                                              .checks = kind == FUSED_EMBEDDING,
                                              .first = box.start[0],
                                              .limit = table->shape.length[0]}};

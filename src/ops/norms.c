@@ -43,7 +43,7 @@ static mten_status norm_begin(struct builder *builder, bool backward, struct nor
 }
 
 static struct fused_action kernel_of(const struct norm *norm, enum fused_kind kind) {
-    return (struct fused_action){{.kind = kind, .centered = norm->centered}, norm->count};
+    return (struct fused_action){{.kind = (int32_t)kind, .centered = norm->centered}, norm->count};
 }
 
 static int load(const struct norm *norm, struct expr *expr, int slot) {

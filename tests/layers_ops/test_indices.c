@@ -98,7 +98,7 @@ static void a_cut_vocabulary_is_never_gathered(void **state) {
     expect_ok(mten_backward(mten_cross_entropy(logits, ids)));
     expect_placements(mten_grad(table), "S(0)");
     /* The rows and their gradient, and five numbers for each row. */
-    assert_in_range(take_received(), 0, 4 * (2 * 8 + 5) * sizeof(float) * (size_t)(ranks - 1));
+    assert_in_range(take_received(), 0, sizeof(float) * 4 * (2 * 8 + 5) * (size_t)(ranks - 1));
 }
 
 static void terms_of_a_data_parallel_gradient_are_reduced_once(void **state) {

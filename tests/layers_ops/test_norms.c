@@ -64,7 +64,7 @@ static void whole_rows_take_one_kernel_and_cut_ones_only_their_sums(void **state
     assert_int_equal(mten_counter(context, "kernels"), 1);
     assert_int_equal(take_received(), 0);
     expect_placements(mten_layer_norm(by_column, weight, weight, 1e-5), "S(2)");
-    assert_in_range(take_received(), 0, 2 * 24 * sizeof(float) * (size_t)(ranks - 1));
+    assert_in_range(take_received(), 0, sizeof(float) * 2 * 24 * (size_t)(ranks - 1));
 }
 
 static void eps_is_no_part_of_a_recipe(void **state) {

@@ -115,7 +115,7 @@ static void expect_slope(uint64_t *seed, const struct trial *trial, mten_tensor 
     const double step = 1e-6;
     mten_tensor *x = inputs[input], *moved[TRIAL_INPUTS];
     mten_tensor *direction = mten_redistribute(host_normal(seed, MTEN_F64, mten_tensor_shape(x)),
-                                                  mten_tensor_mesh(x), mten_tensor_placements(x));
+                                               mten_tensor_mesh(x), mten_tensor_placements(x));
     memcpy(moved, inputs, sizeof moved);
     moved[input] = mten_add(x, mten_mul_scalar(direction, mten_float(step)));
     double above = item_of(dot(trial->layer(trial, moved), weights));
