@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import subprocess
 import tempfile
@@ -11,9 +12,15 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.distributed as dist
-import torch.distributed.checkpoint as dcp
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
+from torch.distributed.checkpoint.hf_storage import (
+    HuggingFaceStorageReader,
+    HuggingFaceStorageWriter,
+)
+from torch.distributed.checkpoint.metadata import TensorStorageMetadata
+from torch.distributed.checkpoint.state_dict_loader import load
+from torch.distributed.checkpoint.state_dict_saver import save
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
@@ -69,15 +76,21 @@ def write_as_rank(rank: int, folder: Path, tensors: Tensors) -> None:
         dim = shard_dim(index, tensor) if tensor.numel() else None
         placement = Replicate() if dim is None else Shard(dim)
         state[name] = distribute_tensor(tensor, mesh, [placement], src_data_rank=None)
-    writer = dcp.HuggingFaceStorageWriter(str(folder), save_distributed=True)
-    dcp.save(state, storage_writer=writer)
+    writer = HuggingFaceStorageWriter(str(folder), save_distributed=True)
+    save(state, storage_writer=writer)
     dist.destroy_process_group()
 
 
 def write_with_pytorch(folder: Path, tensors: Tensors) -> None:
-    torch.multiprocessing.start_processes(
-        write_as_rank, (folder, tensors), RANKS, start_method="fork"
-    )
+    jobs = [(rank, folder, tensors) for rank in range(RANKS)]
+    fork = multiprocessing.get_context("fork")
+    processes = [fork.Process(target=write_as_rank, args=job) for job in jobs]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    if any(process.exitcode for process in processes):
+        raise SystemExit("PyTorch could not save")
 
 
 def write_model_folder(folder: Path, tensors: Tensors) -> None:
@@ -87,7 +100,9 @@ def write_model_folder(folder: Path, tensors: Tensors) -> None:
     for part in range(2):
         names = list(tensors)[part::2]
         file = f"model-{part + 1:05}-of-00002.safetensors"
-        save_file({name: tensors[name] for name in names}, folder.parent / f"blob{part}")
+        save_file(
+            {name: tensors[name] for name in names}, folder.parent / f"blob{part}"
+        )
         (folder / file).symlink_to(f"../blob{part}")
         weight_map.update(dict.fromkeys(names, file))
     index = json.dumps({"weight_map": weight_map})
@@ -96,12 +111,13 @@ def write_model_folder(folder: Path, tensors: Tensors) -> None:
 
 def read_with_pytorch(folder: Path) -> Tensors:
     """Takes names, dtypes and shapes from the reader, so that those are checked too."""
-    reader = dcp.HuggingFaceStorageReader(str(folder))
+    reader = HuggingFaceStorageReader(str(folder))
     state = {
         name: torch.empty(facts.size, dtype=facts.properties.dtype)
         for name, facts in reader.read_metadata().state_dict_metadata.items()
+        if isinstance(facts, TensorStorageMetadata)
     }
-    dcp.load(state, storage_reader=reader, no_dist=True)
+    load(state, storage_reader=reader, no_dist=True)
     return state
 
 
@@ -111,8 +127,9 @@ def copy_with_meshten(meshten: Path, source: Path, target: Path, like: Tensors) 
     for index, (name, tensor) in enumerate(like.items()):
         dim = shard_dim(index + 1, tensor)
         place = {"mesh": "mesh", "placements": "R" if dim is None else f"S({dim})"}
-        stored = {} if source.suffix == ".npy" else {"name": name}
-        lines.append({"op": "load", "out": name, "path": str(source)} | place | stored)
+        lines.append({"op": "load", "out": name, "path": str(source), **place})
+        if source.suffix != ".npy":
+            lines[-1]["name"] = name
     lines.append({"op": "save", "in": list(like), "path": str(target)})
     program = target.with_suffix(".jsonl")
     program.write_text("\n".join(map(json.dumps, lines)))
@@ -138,7 +155,9 @@ def check_npy(meshten: Path, array: torch.Tensor, scratch: Path) -> None:
             np.save(source, np.array(array.numpy(), dtype=dtype, order=order))
             copy_with_meshten(meshten, source, target, {"a": array})
             got = torch.from_numpy(np.load(target))
-            compare(f"NumPy {dtype} {order} -> meshten -> NumPy", {"a": got}, {"a": array})
+            compare(
+                f"NumPy {dtype} {order} -> meshten -> NumPy", {"a": got}, {"a": array}
+            )
 
 
 def main() -> None:
@@ -160,7 +179,9 @@ def main() -> None:
         check_npy(meshten, tensors["many blocks"], scratch)
         if arguments.model:
             files = arguments.model.glob("*.safetensors")
-            model = {key: value for file in files for key, value in load_file(file).items()}
+            model = {
+                key: value for file in files for key, value in load_file(file).items()
+            }
             check(str(arguments.model), meshten, arguments.model, model, scratch)
 
 
