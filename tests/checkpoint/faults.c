@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/types.h>
 
-struct faults faults;
+struct disk_faults faults;
 
 static bool passes(char letter) {
     size_t length = strlen(faults.trace);

@@ -4,13 +4,13 @@
 
 #include <stdbool.h>
 
-struct faults {
+struct disk_faults {
     int countdown;    /* the call that takes it to 0 meets the fault; 0 for none */
     bool kills;       /* the fault is SIGKILL; else a full disk */
     bool no_exchange; /* like NFS, the file system cannot exchange two folders */
     char trace[256];  /* a letter for each call: write, sync, mkdir, rename, or u for a removal */
 };
 
-extern struct faults faults;
+extern struct disk_faults faults;
 
 #endif

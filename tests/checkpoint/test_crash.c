@@ -45,7 +45,7 @@ static void start_afresh(void) {
 }
 
 static void start_with_notes(bool no_exchange) {
-    faults = (struct faults){.no_exchange = no_exchange};
+    faults = (struct disk_faults){.no_exchange = no_exchange};
     assert_ok(save_version("c", OLD, false));
     on_rank_0(rig_write("c/notes.txt", "mine", 4));
 }
@@ -56,7 +56,7 @@ static bool killed_at(int step, int version) {
     if (child == 0) {
         faults.countdown = step;
         faults.kills = true;
-        _exit(save_version("c", version, false));
+        _exit(save_version("c", version, false) != MTEN_OK);
     }
     int status;
     require(child > 0 && waitpid(child, &status, 0) == child);
@@ -120,7 +120,7 @@ static void a_full_disk_fails_all_ranks_and_leaves_one_whole_checkpoint(void **s
 static void all_is_on_the_disk_before_the_exchange_and_that_before_a_removal(void **state) {
     (void)state;
     start_with_notes(false);
-    faults = (struct faults){0};
+    faults = (struct disk_faults){0};
     assert_ok(save_version("c", NEW, false));
     /* A header, two pieces, a table and their syncs; the manifest; the draft folder; the parent. */
     assert_contains(faults.trace, rank == 0 ? "mwwwwss"

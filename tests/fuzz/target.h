@@ -14,7 +14,7 @@
  *   manifest     a manifest without its last key, over the shards of the version 1 sample
  *   index        an index, over the files of PyTorch's sample
  *
- * Aborts if the library breaks a promise, or there is no such target. */
-mten_status fuzz_target_run(const char *target, const char *data, size_t bytes, struct error *error);
+ * Aborts if the library breaks a promise, or there is no target of that name. */
+mten_status fuzz_target_run(const char *name, const char *data, size_t bytes, struct error *error);
 
 #endif
