@@ -46,7 +46,7 @@ static bool run_example(mten_context *context, mten_mesh *mesh, mten_custom *op,
 
     mten_counters_reset(context);
     mten_tensor *y = rms_norm(op, x, weight, epsilon); /* an ordinary tensor */
-    mten_traffic traffic = mten_traffic_of(context, "rms_norm", NULL);
+    mten_traffic traffic = mten_traffic_of(context, "my_rms_norm", NULL);
 
     /* A NULL passes through every call, so this one check does for all of the above. */
     mten_tensor *errors = mten_abs(mten_sub(y, rms_norm_by_parts(x, weight)));

@@ -42,7 +42,7 @@ mten_custom *rms_norm_declare(mten_mesh *mesh) {
     };
     mten_custom_options options = {
         .size = sizeof options,
-        .name = "rms_norm",
+        .name = "my_rms_norm", /* "rms_norm" is taken by a built-in op */
         .mesh = mesh,
         .input_count = ARGUMENT_COUNT,
         .inputs = inputs,
