@@ -75,6 +75,7 @@ static const struct setting table[] = {
     {"MTEN_TRANSPORT", FIELD(transport), read_choice, "auto|nccl|mpi", 0, 0},
     {"MTEN_CHECK_CALLS", FIELD(check_calls), read_choice, "0|1", 0, 0},
     {"MTEN_MESSAGE_BYTES", FIELD(message_bytes), read_count, "bytes, from 1 to 1G", 1, 1 << 30},
+    {"MTEN_SHARED_BYTES", FIELD(shared_bytes), read_count, "bytes, such as 4M; 0 for none", 0, INT64_MAX},
     {"MTEN_STAGING_BYTES", FIELD(staging_bytes), read_count, "bytes, 64 or more", 64, INT64_MAX},
     {"MTEN_OVERLAP_BYTES", FIELD(overlap_bytes), read_count, "bytes, such as 8M; 0 for the default", 0,
      INT64_C(1) << 56},
@@ -89,8 +90,11 @@ static const struct setting table[] = {
 };
 
 struct settings settings_default(void) {
-    return (struct settings){
-        .graph_nodes = 8192, .message_bytes = 1 << 30, .staging_bytes = 64 << 20, .timeout = 600};
+    return (struct settings){.graph_nodes = 8192,
+                             .message_bytes = 1 << 30,
+                             .shared_bytes = 8 << 20,
+                             .staging_bytes = 64 << 20,
+                             .timeout = 600};
 }
 
 /* Reads one "NAME=value". An empty value leaves the default. */

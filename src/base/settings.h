@@ -17,6 +17,7 @@ struct settings {
     int64_t transport;     /* an enum transport_choice: what carries device data */
     int64_t check_calls;   /* whether the ranks compare their calls before NCCL work */
     int64_t message_bytes; /* the most that one MPI call carries */
+    int64_t shared_bytes;  /* the most shared memory that a rank takes */
     int64_t staging_bytes; /* the most that one round of a redistribution stages, each way */
     int64_t overlap_bytes; /* the least that a chunk of a product moves; 0 to choose by the mesh */
     int64_t tf32;          /* whether f32 products on CUDA may use TF32 */

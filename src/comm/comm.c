@@ -31,18 +31,24 @@ static mten_status duplicate(struct comm *comm, MPI_Comm parent, struct error *e
     return MTEN_OK;
 }
 
-/* A machine is known by its lowest rank. These calls block, but all ranks have just arrived. */
-static mten_status find_machines(struct comm *comm, struct error *error) {
-    MPI_Comm local;
-    TRY_MPI(comm, MPI_Comm_split_type, comm->mpi, MPI_COMM_TYPE_SHARED, comm->rank, MPI_INFO_NULL, &local);
+/* A machine is known by its lowest rank. */
+static mten_status find_machines(struct comm *comm, MPI_Comm local, struct error *error) {
     MPI_Comm_rank(local, &comm->local_rank);
     MPI_Comm_size(local, &comm->local_size);
     int machine = comm->rank;
-    int result = MPI_Bcast(&machine, 1, MPI_INT, 0, local);
-    MPI_Comm_free(&local);
-    TRY(comm_check_mpi(comm, result, "MPI_Bcast", error));
+    TRY_MPI(comm, MPI_Bcast, &machine, 1, MPI_INT, 0, local);
     TRY_MPI(comm, MPI_Allgather, &machine, 1, MPI_INT, comm->machines, 1, MPI_INT, comm->mpi);
     return MTEN_OK;
+}
+
+/* These calls block, but all ranks have just arrived. */
+static mten_status meet_neighbours(struct comm *comm, struct error *error) {
+    MPI_Comm local;
+    TRY_MPI(comm, MPI_Comm_split_type, comm->mpi, MPI_COMM_TYPE_SHARED, comm->rank, MPI_INFO_NULL, &local);
+    mten_status status = find_machines(comm, local, error);
+    if (status == MTEN_OK) comm->rings = rings_create(comm, local);
+    MPI_Comm_free(&local);
+    return status;
 }
 
 static mten_status join(struct comm *comm, MPI_Comm parent, struct error *error) {
@@ -55,7 +61,7 @@ static mten_status join(struct comm *comm, MPI_Comm parent, struct error *error)
     comm->notice_requests = calloc((size_t)comm->world.size, sizeof(MPI_Request));
     if (!comm->machines || !comm->notice_requests) return FAIL_MEMORY(error);
     TRY(duplicate(comm, parent, error));
-    return find_machines(comm, error);
+    return meet_neighbours(comm, error);
 }
 
 mten_status comm_create(const void *mpi_comm, const struct settings *settings, struct comm **comm,
@@ -112,7 +118,11 @@ bool comm_take_leave(struct comm *comm) {
     char *told = calloc((size_t)comm->world.size, 1);
     mten_status status = meet_to_leave(comm, told, &error);
     free(told);
-    if (status == MTEN_OK) return !comm->notices_unsent;
+    if (status == MTEN_OK) {
+        rings_destroy(comm->rings); /* every rank has just been heard from, so none will keep this waiting */
+        comm->rings = NULL;
+        return !comm->notices_unsent;
+    }
     comm_fail(comm, &error);
     comm_tell_failure(comm);
     return false;
@@ -132,7 +142,10 @@ void comm_destroy(struct comm *comm) {
     done &= comm->failure.status == MTEN_OK && comm->kept.count == 0;
     process_unlist(comm, !done);
     if (!done) return;
-    if (!process_mpi_ended()) MPI_Comm_free(&comm->mpi);
+    if (process_mpi_ended())
+        rings_destroy(comm->rings);
+    else
+        MPI_Comm_free(&comm->mpi);
     cache_clear(&comm->kept);
     free(comm->machines);
     free(comm->notice_requests);

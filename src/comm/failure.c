@@ -39,6 +39,13 @@ mten_status comm_health(const struct comm *comm, struct error *error) {
     return comm->failure.status;
 }
 
+/* After MPI_Finalize any MPI call would abort the process, and the shared window is gone. */
+mten_status comm_check_usable(struct comm *comm, struct error *error) {
+    if (comm->failure.status == MTEN_OK && process_mpi_ended())
+        error_set(&comm->failure, MTEN_ERROR_COMM, "MPI was finalised while the context was in use");
+    return comm_health(comm, error);
+}
+
 mten_status comm_check_mpi(struct comm *comm, int result, const char *call, struct error *error) {
     if (result == MPI_SUCCESS) return MTEN_OK;
     char reason[MPI_MAX_ERROR_STRING] = "";

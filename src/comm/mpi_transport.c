@@ -55,20 +55,13 @@ static mten_status post(struct comm *comm, struct exchange *exchange, const stru
     return MTEN_OK;
 }
 
-/* Any MPI call after MPI_Finalize would abort the process. */
-static mten_status check_usable(struct comm *comm, struct error *error) {
-    if (comm->failure.status == MTEN_OK && process_mpi_ended())
-        error_set(&comm->failure, MTEN_ERROR_COMM, "MPI was finalised while the context was in use");
-    return comm_health(comm, error);
-}
-
 static mten_status mpi_start(struct transport *transport, struct exchange *exchange, struct error *error) {
     struct comm *comm = transport->comm;
     int64_t limit = exchange->call_bytes;
     int64_t count = count_requests(exchange->sends, exchange->send_count, limit) +
                     count_requests(exchange->receives, exchange->receive_count, limit);
     if (count == 0) return MTEN_OK;
-    TRY(check_usable(comm, error));
+    TRY(comm_check_usable(comm, error));
     exchange->requests = malloc((size_t)count * sizeof *exchange->requests);
     if (!exchange->requests) {
         error_set(error, MTEN_ERROR_MEMORY, "out of host memory");
@@ -120,7 +113,7 @@ static mten_status test_request(struct comm *comm, const char *name, struct requ
 static mten_status mpi_wait(struct transport *transport, struct exchange *exchange, struct error *error) {
     struct comm *comm = transport->comm;
     if (!exchange->requests) return MTEN_OK;
-    TRY(check_usable(comm, error));
+    TRY(comm_check_usable(comm, error));
     comm->doing = exchange->name;
     struct patience patience = {0};
     while (exchange->completed < exchange->request_count) {

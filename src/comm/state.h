@@ -9,7 +9,7 @@
 #include <mpi.h>
 
 enum { TAG_NOTICE, TAG_ACCOUNT, TAG_FAREWELL, TAG_FIRST_FREE };
-enum { RECENT_STAMPS = 128, ACCOUNT_TEXT_BYTES = 160, LATE_NAMED = 16 };
+enum { RECENT_STAMPS = 128, ACCOUNT_TEXT_BYTES = 160 };
 
 /* What a rank tells all others unasked: that it has failed, or with MTEN_OK, that it is leaving. */
 struct notice {
@@ -39,11 +39,6 @@ struct mailbox {
     MPI_Request request;
 };
 
-/* Peers that did not arrive. One more than are named says that there are more. */
-struct late {
-    int count, ranks[LATE_NAMED + 1];
-};
-
 enum farewell { FAREWELL_NONE, FAREWELL_SILENT, FAREWELL_TOLD, FAREWELL_MET };
 
 struct comm {
@@ -60,6 +55,7 @@ struct comm {
     const char *doing; /* the collective that was last waited for */
 
     struct transport host;
+    struct rings *rings; /* or NULL */
     struct device *device;
     struct transport *nccl; /* or NULL */
 
@@ -113,13 +109,6 @@ mten_status comm_check_mpi(struct comm *comm, int result, const char *call, stru
 /* Tells the peers of the recorded failure, unless they know. */
 void comm_tell_failure(struct comm *comm);
 
-/* How long a polling loop has gone on. Start from zero. */
-struct patience {
-    int polls;
-    double since;
-    int asked; /* 1 + the last peer that was sent an account, or 0 */
-};
-
 /* Gives way between two polls, the more the longer they have lasted. Returns those seconds. */
 double patience_pause(struct patience *patience);
 
@@ -131,9 +120,16 @@ mten_status comm_pause(struct comm *comm, struct patience *patience, int peer, s
 mten_status mailbox_poll(struct comm *comm, struct mailbox *mailbox, void *room, int bytes, bool *arrived,
                          struct error *error);
 
+/* rings.c */
+
+/* Collective over `local`, the ranks of this machine, and blocks. Gives NULL on all of them if they cannot
+ * share memory. */
+struct rings *rings_create(struct comm *comm, MPI_Comm local);
+/* Collective, and blocks; so after a failure the rings are left to the process's exit. Takes NULL. */
+void rings_destroy(struct rings *rings);
+
 /* timeout.c */
 
-void late_add(struct late *late, int rank);
 /* Completes and records the time-out of comm_pause. */
 mten_status comm_fail_late(struct comm *comm, const char *name, const struct late *late, struct error *error);
 

@@ -1,5 +1,6 @@
 /* What carries tensor data between ranks: one interface over resolved addresses, with MPI and NCCL behind it.
- * A failure here is also recorded in the comm, and every later call fails with it. */
+ * Host ranks of one machine use comm/rings.h instead. A failure here is also recorded in the comm, and every
+ * later call fails with it. */
 #ifndef COMM_TRANSPORT_H
 #define COMM_TRANSPORT_H
 
@@ -88,6 +89,25 @@ struct transport {
     bool on_stream;
     struct comm *comm;
 };
+
+/* How long a polling loop has gone on. Start from zero. */
+struct patience {
+    int spins, polls;
+    int asked; /* 1 + the last peer that was sent an account, or 0 */
+    double since;
+};
+
+enum { LATE_NAMED = 16 };
+
+/* Peers that have not arrived. One more than are named says that there are more. */
+struct late {
+    int count, ranks[LATE_NAMED + 1];
+};
+
+void late_add(struct late *late, int rank);
+
+/* The recorded failure, if any; that MPI has ended is one. */
+mten_status comm_check_usable(struct comm *comm, struct error *error);
 
 /* What carries data of that device. */
 struct transport *comm_transport(struct comm *comm, mten_device device);

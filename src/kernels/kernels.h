@@ -80,6 +80,7 @@ struct combine_call {
     int64_t term_stride; /* except that term `own_term`, unless it is -1, is at `own` */
     int own_term;
     const void *own;
+    const void *const *term_list; /* on the CPU, unless NULL: term t is at term_list[t] instead */
 };
 
 struct kernels;

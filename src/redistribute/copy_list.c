@@ -18,39 +18,59 @@ void copy_list_add(struct copy_list *list, const struct box_copy *box) {
 }
 
 /* The largest box that starts the range: some whole slabs along the outermost dim that allows it. `slabs` are
- * the dense strides. Returns its offset from the corner. */
-static int64_t leading_box(const struct flat_range *range, const int64_t *slabs, mten_shape *shape) {
-    *shape = *range->shape;
-    int64_t offset = 0;
-    for (int dim = 0; dim < shape->ndim; dim++) {
-        int64_t index = range->first / slabs[dim] % shape->length[dim];
-        offset += index * range->corner.strides[dim];
+ * the dense strides. */
+static mten_box leading_box(const struct flat_range *range, const int64_t *slabs) {
+    mten_box box = {.shape = *range->shape};
+    for (int dim = 0; dim < box.shape.ndim; dim++) {
+        int64_t index = box.start[dim] = range->first / slabs[dim] % box.shape.length[dim];
         if (range->first % slabs[dim] == 0 && range->count >= slabs[dim]) {
-            shape->length[dim] = min_i64(range->count / slabs[dim], shape->length[dim] - index);
+            box.shape.length[dim] = min_i64(range->count / slabs[dim], box.shape.length[dim] - index);
             break;
         }
-        shape->length[dim] = 1;
+        box.shape.length[dim] = 1;
     }
-    return offset;
+    return box;
+}
+
+/* `skipped` elements come before the corner's data. */
+static struct view view_at(const struct view *corner, const mten_box *box, int64_t skipped,
+                           int64_t element_bytes) {
+    struct view view = *corner;
+    int64_t offset = -skipped;
+    for (int dim = 0; dim < box->shape.ndim; dim++)
+        offset += box->start[dim] * corner->strides[dim];
+    view.data = (char *)corner->data + offset * element_bytes;
+    return view;
+}
+
+static void add_boxes(struct copy_list *list, const struct flat_range *range, enum copy_direction direction,
+                      const struct view *other, int64_t skipped) {
+    int64_t slabs[MTEN_MAX_DIMS];
+    strides_dense(range->shape, slabs);
+    for (struct flat_range rest = *range; rest.count > 0;) {
+        mten_box box = leading_box(&rest, slabs);
+        struct box_copy copy = {.shape = box.shape};
+        *(direction == COPY_PACK ? &copy.from : &copy.to) =
+            view_at(&range->corner, &box, 0, range->element_bytes);
+        *(direction == COPY_PACK ? &copy.to : &copy.from) =
+            view_at(other, &box, skipped, range->element_bytes);
+        copy_list_add(list, &copy);
+        int64_t elements = shape_elements(&box.shape);
+        rest.first += elements;
+        rest.count -= elements;
+    }
 }
 
 void copy_list_add_range(struct copy_list *list, const struct flat_range *range,
                          enum copy_direction direction, void *dense) {
-    struct flat_range rest = *range;
-    struct view packed = {.data = dense}, strided = range->corner;
+    struct view packed = {.data = dense};
     strides_dense(range->shape, packed.strides);
-    while (rest.count > 0) {
-        struct box_copy box;
-        int64_t offset = leading_box(&rest, packed.strides, &box.shape);
-        strided.data = (char *)range->corner.data + offset * range->element_bytes;
-        box.to = direction == COPY_PACK ? packed : strided;
-        box.from = direction == COPY_PACK ? strided : packed;
-        copy_list_add(list, &box);
-        int64_t elements = shape_elements(&box.shape);
-        packed.data = (char *)packed.data + elements * range->element_bytes;
-        rest.first += elements;
-        rest.count -= elements;
-    }
+    add_boxes(list, range, direction, &packed, range->first);
+}
+
+void copy_list_add_range_to(struct copy_list *list, const struct flat_range *range,
+                            const struct view *corner) {
+    add_boxes(list, range, COPY_PACK, corner, 0);
 }
 
 void copy_list_free(struct copy_list *list) {

@@ -25,6 +25,10 @@ void copy_list_add(struct copy_list *list, const struct box_copy *box);
 void copy_list_add_range(struct copy_list *list, const struct flat_range *range,
                          enum copy_direction direction, void *dense);
 
+/* The same to the same elements of another strided box. */
+void copy_list_add_range_to(struct copy_list *list, const struct flat_range *range,
+                            const struct view *corner);
+
 void copy_list_free(struct copy_list *list);
 
 #endif

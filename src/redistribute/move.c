@@ -3,6 +3,7 @@
 
 #include "base/util.h"
 #include "comm/journal.h"
+#include "comm/rings.h"
 #include "device/spans.h"
 #include "offload/paging.h"
 #include "redistribute/round.h"
@@ -80,6 +81,8 @@ static mten_status open_rounds(struct move *move, struct error *error) {
                                        .element_bytes = rounds->element_bytes,
                                        .source_strides = move->source.strides,
                                        .staging_bytes = rounds->backend->settings->staging_bytes,
+                                       .machines =
+                                           rounds->rings ? comm_world(rounds->backend->comm)->machine : NULL,
                                        .through_host = through_host(rounds),
                                        .has_collective = rounds->group != NULL,
                                        .gathers_reduced = move->gathers_reduced};
@@ -193,6 +196,7 @@ mten_status move_begin(const struct backend *backend, const struct plan *plan, c
                           .source = shadow_share(from),
                           .rounds = {.backend = backend,
                                      .transport = comm_transport(backend->comm, backend->device->kind),
+                                     .rings = backend->space == SPACE_HOST ? comm_rings(backend->comm) : NULL,
                                      .dtype = plan->dtype,
                                      .element_bytes = mten_dtype_bytes(plan->dtype),
                                      .rank = plan->rank}};

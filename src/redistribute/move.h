@@ -8,10 +8,11 @@
 struct move;
 
 /* Every rank of the world begins the same moves in the same order, also one that holds nothing, and waits for
- * them in the same order; several may be in flight. `from` may have any strides, or be "nothing". The move
- * keeps a reference to its buffer, which nobody writes meanwhile. `plan` and `traffic`, an array of
- * STEP_KIND_COUNT to which the bytes that really pass are added, are borrowed until the wait. With NCCL, the
- * first collective over some axes of a grid waits for all ranks, to make its communicator. */
+ * them in the same order; several may be in flight. Between host ranks of one machine, data passes only in
+ * the wait. `from` may have any strides, or be "nothing". The move keeps a reference to its buffer, which
+ * nobody writes meanwhile. `plan` and `traffic`, an array of STEP_KIND_COUNT to which the bytes that really
+ * pass are added, are borrowed until the wait. With NCCL, the first collective over some axes of a grid waits
+ * for all ranks, to make its communicator. */
 mten_status move_begin(const struct backend *backend, const struct plan *plan, const struct shadow *from,
                        struct traffic *traffic, struct move **move, struct error *error);
 

@@ -1,13 +1,7 @@
 /* The rounds of a schedule, on resolved addresses: pack, pass, combine, unpack. */
 #include "redistribute/round.h"
 
-/* One round, and the slot of each buffer that it has. */
-struct round {
-    struct rounds *all;
-    const struct schedule *schedule;
-    int64_t number;
-    int slot;
-};
+#include "redistribute/near.h"
 
 static struct round round_at(struct rounds *rounds, int64_t number) {
     return (struct round){rounds, &rounds->schedule, number, (int)(number % rounds->slots)};
@@ -24,8 +18,13 @@ static struct view corner_view(const struct rounds *rounds, const struct view *t
     return corner;
 }
 
-/* Where the round's elements of a piece lie side by side: in the staging buffer, or else in the tensor. */
-static char *dense_address(const struct round *round, const struct view *tensor, const struct piece *piece) {
+struct flat_range rounds_range(const struct rounds *rounds, const struct view *tensor,
+                               const struct piece *piece, int64_t skipped, int64_t count) {
+    return (struct flat_range){piece->shape, corner_view(rounds, tensor, piece), rounds->element_bytes,
+                               piece->first + skipped, count};
+}
+
+char *round_address(const struct round *round, const struct view *tensor, const struct piece *piece) {
     if (piece->staged != NOT_STAGED)
         return round->all->staging + round->slot * round->schedule->staging_bytes + piece->staged;
     int64_t offset = piece->corner + piece->first + round->number * piece->per_round;
@@ -40,14 +39,13 @@ static char *pinned_address(const struct round *round, const struct piece *piece
 static void add_copy(const struct round *round, enum copy_direction direction, const struct piece *piece,
                      void *dense) {
     struct rounds *all = round->all;
-    struct flat_range range = {piece->shape,
-                               corner_view(all, direction == COPY_PACK ? &all->source : &all->target, piece),
-                               all->element_bytes, piece->first + round->number * piece->per_round,
-                               piece_count(piece, round->number)};
+    struct flat_range range =
+        rounds_range(all, direction == COPY_PACK ? &all->source : &all->target, piece,
+                     round->number * piece->per_round, piece_count(piece, round->number));
     copy_list_add_range(&all->copies, &range, direction, dense);
 }
 
-static mten_status launch_copies(struct rounds *rounds, struct error *error) {
+mten_status rounds_launch_copies(struct rounds *rounds, struct error *error) {
     struct copy_list *list = &rounds->copies;
     if (list->failed) return FAIL_MEMORY(error);
     int count = list->count;
@@ -57,7 +55,7 @@ static mten_status launch_copies(struct rounds *rounds, struct error *error) {
     return kernels->ops->copy(kernels, rounds->stream, rounds->element_bytes, list->boxes, count, error);
 }
 
-static mten_status combine(struct rounds *rounds, struct combine_call *call, struct error *error) {
+mten_status rounds_combine(struct rounds *rounds, struct combine_call *call, struct error *error) {
     call->dtype = rounds->dtype;
     call->reduce = rounds->step->reduce;
     call->divisor = rounds->step->divisor;
@@ -78,11 +76,13 @@ static mten_status pack(const struct round *round, struct error *error) {
     struct rounds *all = round->all;
     for (const struct piece *send = schedule->sends; send < schedule->sends + schedule->send_count; send++)
         if (send->staged != NOT_STAGED && !send->repeats && piece_bytes(round, send) > 0)
-            add_copy(round, COPY_PACK, send, dense_address(round, &all->source, send));
+            add_copy(round, COPY_PACK, send, round_address(round, &all->source, send));
     bool packs_own = schedule->reduces && !schedule->own.contiguous && piece_bytes(round, &schedule->own) > 0;
     const struct piece *own_term = packs_own ? own_receive(all) : NULL;
-    if (own_term) add_copy(round, COPY_PACK, &schedule->own, dense_address(round, &all->target, own_term));
-    return launch_copies(all, error);
+    bool is_direct = own_term && own_term[-((own_term - schedule->receives) % schedule->terms)].direct;
+    if (own_term && !is_direct)
+        add_copy(round, COPY_PACK, &schedule->own, round_address(round, &all->target, own_term));
+    return rounds_launch_copies(all, error);
 }
 
 /* The wait also covers the copies that the slot's last round made out of it. */
@@ -93,7 +93,7 @@ static mten_status download_sends(const struct round *round, struct error *error
     for (const struct piece *send = schedule->sends; send < schedule->sends + schedule->send_count; send++)
         if (!send->repeats && piece_bytes(round, send) > 0)
             TRY(device->ops->copy(device, all->stream, pinned_address(round, send), SPACE_PINNED,
-                                  dense_address(round, &all->source, send), SPACE_DEVICE,
+                                  round_address(round, &all->source, send), SPACE_DEVICE,
                                   piece_bytes(round, send), error));
     struct fence copied = {{0}};
     copied.ticket[all->stream] = device->ops->mark(device, all->stream);
@@ -106,24 +106,36 @@ static mten_status upload_receives(const struct round *round, struct error *erro
     for (int i = 0; i < round->schedule->receive_count; i++) {
         const struct piece *receive = &round->schedule->receives[i];
         if (receive->pinned != NOT_STAGED && piece_bytes(round, receive) > 0)
-            TRY(device->ops->copy(device, all->stream, dense_address(round, &all->target, receive),
+            TRY(device->ops->copy(device, all->stream, round_address(round, &all->target, receive),
                                   SPACE_DEVICE, pinned_address(round, receive), SPACE_PINNED,
                                   piece_bytes(round, receive), error));
     }
     return MTEN_OK;
 }
 
-/* Returns how many messages the pieces make in this round, and adds their bytes to `total`. */
+static int64_t message_bytes(const struct round *round, const struct piece *piece) {
+    return piece->near || piece->peer == round->all->rank ? 0 : piece_bytes(round, piece);
+}
+
+/* Only once the messages have passed, or are queued. */
+static void count_messages(const struct round *round) {
+    const struct schedule *schedule = round->schedule;
+    for (int i = 0; i < schedule->send_count; i++)
+        round->all->traffic->sent_bytes += message_bytes(round, &schedule->sends[i]);
+    for (int i = 0; i < schedule->receive_count; i++)
+        round->all->traffic->received_bytes += message_bytes(round, &schedule->receives[i]);
+}
+
+/* Returns how many messages the pieces make in this round. */
 static int list_messages(const struct round *round, const struct view *tensor, const struct piece *pieces,
-                         int count, struct message *messages, int64_t *total) {
+                         int count, struct message *messages) {
     int listed = 0;
     for (const struct piece *piece = pieces; piece < pieces + count; piece++) {
-        int64_t bytes = piece_bytes(round, piece);
-        if (bytes == 0 || piece->peer == round->all->rank) continue;
+        int64_t bytes = message_bytes(round, piece);
+        if (bytes == 0) continue;
         char *data =
-            piece->pinned != NOT_STAGED ? pinned_address(round, piece) : dense_address(round, tensor, piece);
+            piece->pinned != NOT_STAGED ? pinned_address(round, piece) : round_address(round, tensor, piece);
         messages[listed++] = (struct message){piece->peer, data, bytes};
-        *total += bytes;
     }
     return listed;
 }
@@ -134,10 +146,10 @@ static mten_status start_exchange(const struct round *round, struct error *error
     TRY(pack(round, error));
     if (schedule->pinned_bytes > 0) TRY(download_sends(round, error));
     struct exchange *exchange = &all->exchanges[round->slot];
-    exchange->send_count = list_messages(round, &all->source, schedule->sends, schedule->send_count,
-                                         exchange->sends, &all->traffic->sent_bytes);
-    exchange->receive_count = list_messages(round, &all->target, schedule->receives, schedule->receive_count,
-                                            exchange->receives, &all->traffic->received_bytes);
+    exchange->send_count =
+        list_messages(round, &all->source, schedule->sends, schedule->send_count, exchange->sends);
+    exchange->receive_count =
+        list_messages(round, &all->target, schedule->receives, schedule->receive_count, exchange->receives);
     return all->transport->ops->start(all->transport, exchange, error);
 }
 
@@ -149,7 +161,7 @@ static mten_status copy_own(struct rounds *rounds, struct error *error) {
     copy_list_add(&rounds->copies,
                   &(struct box_copy){*own->shape, corner_view(rounds, &rounds->target, place),
                                      corner_view(rounds, &rounds->source, own)});
-    return launch_copies(rounds, error);
+    return rounds_launch_copies(rounds, error);
 }
 
 /* The result goes into the target if that is contiguous, and else over the first term. */
@@ -160,31 +172,33 @@ static mten_status combine_run(const struct round *round, const struct piece *ru
     if (result.contiguous) result.staged = NOT_STAGED;
     struct combine_call call = {
         .elements = piece_count(run, round->number),
-        .to = dense_address(round, &all->target, &result),
+        .to = round_address(round, &all->target, &result),
         .term_count = schedule->terms,
-        .terms = dense_address(round, &all->target, run),
+        .terms = round_address(round, &all->target, run),
         .term_stride = schedule->terms > 1 ? (run[1].staged - run[0].staged) / all->element_bytes : 0,
         .own_term = -1};
     for (int term = 0; term < schedule->terms && schedule->own.contiguous; term++)
         if (run[term].peer == all->rank) call.own_term = term;
-    if (call.own_term >= 0) call.own = dense_address(round, &all->source, &schedule->own);
-    return combine(all, &call, error);
+    if (call.own_term >= 0) call.own = round_address(round, &all->source, &schedule->own);
+    return rounds_combine(all, &call, error);
 }
 
 static mten_status finish_exchange(const struct round *round, struct error *error) {
     const struct schedule *schedule = round->schedule;
     struct rounds *all = round->all;
+    if (schedule->has_near) TRY(near_pass(round, error));
     if (!all->transport->on_stream)
         TRY(all->transport->ops->wait(all->transport, &all->exchanges[round->slot], error));
+    count_messages(round);
     if (schedule->pinned_bytes > 0) TRY(upload_receives(round, error));
     for (int i = 0; i < schedule->receive_count; i += schedule->terms) {
         const struct piece *run = &schedule->receives[i];
-        if (piece_bytes(round, run) == 0) continue;
+        if (run->direct || piece_bytes(round, run) == 0) continue;
         if (schedule->reduces) TRY(combine_run(round, run, error));
         if (run->staged != NOT_STAGED && !run->contiguous)
-            add_copy(round, COPY_UNPACK, run, dense_address(round, &all->target, run));
+            add_copy(round, COPY_UNPACK, run, round_address(round, &all->target, run));
     }
-    return launch_copies(all, error);
+    return rounds_launch_copies(all, error);
 }
 
 /* The transport chooses its own routes, so these are the bytes that must reach and leave a rank. */
@@ -212,7 +226,7 @@ static void pack_collective(const struct round *round, struct collective *call) 
         add_shares(round, COPY_PACK, sends);
         call->from = all->staging;
     } else if (sends->contiguous) {
-        call->from = dense_address(round, &all->source, sends);
+        call->from = round_address(round, &all->source, sends);
     } else {
         int place = call->kind == STEP_ALL_GATHER ? round->schedule->place : 0;
         char *in_place = (char *)call->to + place * piece_bytes(round, sends);
@@ -230,22 +244,22 @@ static mten_status run_collective(const struct round *round, struct error *error
                               .elements = piece_count(receives, round->number)};
     if (call.elements == 0) return MTEN_OK;
     bool unpacks = call.kind == STEP_ALL_GATHER && all->staging;
-    call.to = unpacks ? all->staging : dense_address(round, &all->target, receives);
+    call.to = unpacks ? all->staging : round_address(round, &all->target, receives);
     pack_collective(round, &call);
-    TRY(launch_copies(all, error));
+    TRY(rounds_launch_copies(all, error));
     TRY(all->transport->ops->run(all->transport, all->group, &call, error));
     count_collective(round, call.elements);
     if (unpacks) add_shares(round, COPY_UNPACK, receives);
-    if (all->step->divisor == 1) return launch_copies(all, error);
+    if (all->step->divisor == 1) return rounds_launch_copies(all, error);
     struct combine_call division = {
         .elements = call.elements, .to = call.to, .term_count = 1, .terms = call.to, .own_term = -1};
-    return combine(all, &division, error);
+    return rounds_combine(all, &division, error);
 }
 
 static mten_status start_round(const struct round *round, struct error *error) {
     if (round->schedule->is_collective) return run_collective(round, error);
     TRY(start_exchange(round, error));
-    return round->number == 0 ? copy_own(round->all, error) : MTEN_OK;
+    return round->number == 0 && !round->schedule->has_near ? copy_own(round->all, error) : MTEN_OK;
 }
 
 mten_status rounds_advance(struct rounds *rounds, bool may_wait, struct error *error) {
@@ -257,7 +271,8 @@ mten_status rounds_advance(struct rounds *rounds, bool may_wait, struct error *e
             continue;
         }
         struct round oldest = round_at(rounds, rounds->finished);
-        if (!may_wait && rounds->exchanges[oldest.slot].request_count > 0) break;
+        if (!may_wait && (rounds->schedule.has_near || rounds->exchanges[oldest.slot].request_count > 0))
+            break;
         if (!rounds->schedule.is_collective) TRY(finish_exchange(&oldest, error));
         rounds->finished++;
     }

@@ -13,6 +13,7 @@ enum { ROUNDS_IN_FLIGHT_MAX = 2 };
 struct rounds {
     const struct backend *backend;
     struct transport *transport;
+    struct rings *rings;           /* or NULL */
     struct transport_group *group; /* for a schedule that is a collective */
     const struct plan_step *step;
     struct traffic *traffic; /* of the step's kind */
@@ -37,5 +38,27 @@ mten_status rounds_advance(struct rounds *rounds, bool may_wait, struct error *e
 
 /* Never blocks. Returns false if the transport may still touch the memory. */
 bool rounds_cancel(struct rounds *rounds);
+
+/* The rest is for near.c. */
+
+/* One round, and the slot of each buffer that it has. */
+struct round {
+    struct rounds *all;
+    const struct schedule *schedule;
+    int64_t number;
+    int slot;
+};
+
+/* Where the round's elements of a piece lie side by side: in the staging buffer, or else in the tensor. */
+char *round_address(const struct round *round, const struct view *tensor, const struct piece *piece);
+
+/* `count` elements of a piece in the source or the target, after its first `skipped`. */
+struct flat_range rounds_range(const struct rounds *rounds, const struct view *tensor,
+                               const struct piece *piece, int64_t skipped, int64_t count);
+
+mten_status rounds_launch_copies(struct rounds *rounds, struct error *error);
+
+/* Completes the call with the step's reduction. */
+mten_status rounds_combine(struct rounds *rounds, struct combine_call *call, struct error *error);
 
 #endif

@@ -10,7 +10,7 @@ enum {
     ALIGN_BYTES = 16,           /* kernels are fastest on whole vectors */
     LONG_ROUND_ELEMENTS = 1024, /* from which rounding a round up to whole vectors costs nothing */
     /* An all-reduce in which a rank would receive no more than this is one exchange of whole terms: a second
-     * wait would cost more than the bytes that it saves. */
+     * wait would cost more than the bytes that it saves. Between two ranks it saves none. */
     DIRECT_ALL_REDUCE_BYTES = 32 << 10
 };
 
@@ -95,9 +95,9 @@ static void list_all_reduce(const struct builder *builder) {
     struct piece target = box_piece(builder->target, rank, &step->to);
     int64_t elements = source.elements;
     bool gathers = builder->request->gathers_reduced;
-    bool direct =
-        elements * builder->request->element_bytes <= DIRECT_ALL_REDUCE_BYTES / max_i64(size - 1, 1) &&
-        rounds_for(builder, elements * size) == 1;
+    bool direct = size == 2 || (elements * builder->request->element_bytes <=
+                                    DIRECT_ALL_REDUCE_BYTES / max_i64(size - 1, 1) &&
+                                rounds_for(builder, elements * size) == 1);
     struct chunk whole = {0, elements};
     struct chunk mine = direct ? whole : all_reduce_chunk(elements, size, place_in_group(step, rank));
     for (int place = 0; place < size; place++) {
@@ -111,7 +111,7 @@ static void list_all_reduce(const struct builder *builder) {
     }
     if (!gathers) schedule->own = chunk_piece(source, rank, mine);
     schedule->needs_gather = !direct && !gathers;
-    schedule->rounds = direct ? 1 : rounds_for(builder, ceil_div(elements, size) * size);
+    schedule->rounds = rounds_for(builder, (direct ? elements : ceil_div(elements, size)) * size);
 }
 
 /* Every rank of a group lists the same shares, so they decide alike. */
@@ -183,7 +183,8 @@ static int64_t take_room(const struct builder *builder, const struct piece *piec
 
 static int compare_elements(const void *left, const void *right) {
     const struct piece *a = left, *b = right;
-    const int64_t keys[][2] = {{a->corner, b->corner}, {a->first, b->first}, {a->elements, b->elements}};
+    const int64_t keys[][2] = {
+        {a->near, b->near}, {a->corner, b->corner}, {a->first, b->first}, {a->elements, b->elements}};
     for (int i = 0; i < COUNT_OF(keys); i++)
         if (keys[i][0] != keys[i][1]) return keys[i][0] < keys[i][1] ? -1 : 1;
     return memcmp(a->shape->length, b->shape->length, (size_t)a->shape->ndim * sizeof(int64_t));
@@ -193,10 +194,10 @@ static void place_sends(const struct builder *builder) {
     struct schedule *schedule = builder->schedule;
     bool through_host = builder->request->through_host, needs_room = through_host;
     for (int i = 0; i < schedule->send_count; i++)
-        needs_room |= !schedule->sends[i].contiguous;
+        needs_room |= !schedule->sends[i].contiguous && !schedule->sends[i].near;
     if (!needs_room) return;
     qsort(schedule->sends, (size_t)schedule->send_count, sizeof *schedule->sends, compare_elements);
-    for (int i = 0; i < schedule->send_count; i++) {
+    for (int i = 0; i < schedule->send_count && !schedule->sends[i].near; i++) {
         struct piece *send = &schedule->sends[i];
         send->repeats = i > 0 && compare_elements(send, send - 1) == 0;
         if (send->repeats) {
@@ -209,11 +210,31 @@ static void place_sends(const struct builder *builder) {
     }
 }
 
+static void mark_near(const struct builder *builder, struct piece *pieces, int count) {
+    const int *machines = builder->request->machines;
+    int rank = builder->request->rank;
+    for (struct piece *piece = pieces; machines && piece < pieces + count; piece++) {
+        piece->near = piece->peer != rank && machines[piece->peer] == machines[rank];
+        builder->schedule->has_near |= piece->near;
+    }
+}
+
+static bool is_direct(const struct builder *builder, const struct piece *run) {
+    int terms = builder->schedule->terms, near = 0, own = 0;
+    for (int term = 0; term < terms; term++) {
+        near += run[term].near;
+        own += run[term].peer == builder->request->rank;
+    }
+    return near > 0 && near + own == terms;
+}
+
 /* A run lands in the target itself if that is contiguous and at most one term needs a place. This rank's own
  * needs none if it is contiguous in the source, or only to be copied. */
 static void place_run(const struct builder *builder, struct piece *run) {
     struct schedule *schedule = builder->schedule;
     int rank = builder->request->rank, placed = schedule->terms;
+    run->direct = is_direct(builder, run);
+    if (run->direct) return;
     for (int term = 0; term < schedule->terms; term++) {
         if (run[term].peer == rank)
             placed -= !schedule->reduces || schedule->own.contiguous;
@@ -246,6 +267,8 @@ static void lay_out(const struct builder *builder) {
         schedule->staging_bytes =
             step->group_size * schedule->own.per_round * builder->request->element_bytes;
     if (schedule->is_collective) return;
+    mark_near(builder, schedule->sends, schedule->send_count);
+    mark_near(builder, schedule->receives, schedule->receive_count);
     place_sends(builder);
     for (int i = 0; i < schedule->receive_count; i += schedule->terms)
         place_run(builder, &schedule->receives[i]);

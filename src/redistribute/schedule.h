@@ -12,10 +12,13 @@ struct piece {
     int peer;
     bool contiguous; /* the box is dense in the tensor */
     bool repeats;    /* a send of the same elements as the one before it, whose room it shares */
+    bool near;       /* it passes through the rings */
+    bool direct;     /* the first receive of a run that is made straight from the rings and the source */
     const mten_shape *shape;
     int64_t corner; /* where the box starts in the tensor, in elements */
     int64_t first, elements, per_round;
     int64_t staged, pinned; /* where a round of it lies in those buffers, in bytes, or NOT_STAGED */
+    int64_t passed;         /* for the executor: how many elements have been through the rings */
 };
 
 struct schedule_request {
@@ -24,6 +27,7 @@ struct schedule_request {
     int64_t element_bytes;
     const int64_t *source_strides; /* the target is dense */
     int64_t staging_bytes;
+    const int *machines;  /* of each rank, if those of this one's machine are near; else NULL */
     bool through_host;    /* messages pass through pinned memory */
     bool has_collective;  /* the transport has the step's collective */
     bool gathers_reduced; /* the second half of an all-reduce, whose source is the first half's target */
@@ -40,6 +44,7 @@ struct schedule {
     struct piece *sends, *receives;
     struct piece own; /* in the source, what this rank receives from itself; it may have no elements */
 
+    bool has_near;     /* some piece is near */
     bool needs_gather; /* it is only the first half of an all-reduce */
 
     /* The step is the transport's collective. Then an all-gather's receives, or a reduce-scatter's sends, are

@@ -1,6 +1,7 @@
 /* Creating a comm, and its small agreements. */
 #include "support/test.h"
 
+#include "comm/rings.h"
 #include "comm/state.h"
 
 static struct settings settings;
@@ -123,6 +124,33 @@ static void the_callers_communicator_is_left_alone(void **state) {
     assert_contains(error.message, "MPI_COMM_NULL");
 }
 
+static void rings_fit_the_shared_memory(void **state) {
+    (void)state;
+    const int64_t allowed = settings_default().shared_bytes, container = 64 << 20;
+    assert_int_equal(rings_choose_slot(2, allowed, container), 128 << 10);
+    for (int ranks = 2; ranks <= 256; ranks++) {
+        int64_t slot = rings_choose_slot(ranks, allowed, container);
+        assert_true(slot % 64 == 0 && (slot == 0 || slot >= 4096) && (slot > 0 || ranks > 30));
+        assert_true(4 * slot * ranks * (ranks - 1) <= container / 4);
+    }
+    assert_int_equal(rings_choose_slot(2, allowed, 64 << 10), 0);
+    assert_int_equal(rings_choose_slot(2, 0, container), 0);
+    assert_int_equal(rings_choose_slot(1, allowed, container), 0);
+    assert_int_equal(rings_choose_slot(4, 3 << 10, container), 64);
+}
+
+static void one_rank_without_shared_memory_decides_for_all(void **state) {
+    (void)state;
+    int rank;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    struct comm *comm;
+    settings = settings_default();
+    if (rank == 1) settings.shared_bytes = 100;
+    require(comm_create(NULL, &settings, &comm, &error) == MTEN_OK);
+    assert_null(comm_rings(comm));
+    comm_destroy(comm);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_communicator_needs_a_running_mpi),
@@ -130,6 +158,8 @@ int main(void) {
         cmocka_unit_test(gather_and_broadcast_reach_everyone),
         cmocka_unit_test(all_return_the_lowest_failure),
         cmocka_unit_test(the_callers_communicator_is_left_alone),
+        cmocka_unit_test(rings_fit_the_shared_memory),
+        cmocka_unit_test(one_rank_without_shared_memory_decides_for_all),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

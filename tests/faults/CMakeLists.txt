@@ -1,9 +1,13 @@
 # Ranks that disagree, stay away, stop or die, through the public API.
 meshten_test_program(test_disagreement test_disagreement.c job.c)
 meshten_test(faults.disagreement COMMAND test_disagreement RANKS 3)
+meshten_test(faults.disagreement_over_mpi COMMAND test_disagreement RANKS 3 ENVIRONMENT MTEN_SHARED_BYTES=0)
 meshten_test(faults.disagreement_checked COMMAND test_disagreement CUDA_RANKS 3 ENVIRONMENT MTEN_CHECK_CALLS=1)
 
 meshten_test_program(test_absence test_absence.c job.c)
-meshten_test(faults.absence COMMAND test_absence RANKS 3 CUDA_RANKS 3)
+meshten_test(faults.absence COMMAND test_absence a_stopped_rank_is_named RANKS 3 CUDA_RANKS 3)
+meshten_test(faults.absence_over_mpi COMMAND test_absence a_stopped_rank_is_named RANKS 3
+             ENVIRONMENT MTEN_SHARED_BYTES=0)
+meshten_test(faults.mpi_ended COMMAND test_absence mpi_ends_before_the_context RANKS 3)
 meshten_test(faults.killed COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/test_killed.sh ${PROJECT_SOURCE_DIR}
              $<TARGET_FILE:test_absence>)

@@ -1,4 +1,4 @@
-/* Rank 2 of three does not come to a reduction. With the argument "killed" it dies, under test_killed.sh. */
+/* Rank 2 of three does not come to a reduction. The argument names the test to run. */
 #include "faults/job.h"
 
 #include <mpi.h>
@@ -64,6 +64,18 @@ static void a_killed_rank_is_named(void **state) {
     fflush(stdout);
 }
 
+/* The shared window went with MPI, and must not be touched. */
+static void mpi_ends_before_the_context(void **state) {
+    (void)state;
+    struct job job = job_open(600);
+    mten_request *request = mten_redistribute_begin(make_terms(job), job.line, MTEN_PLACE(mten_replicate()));
+    require(request);
+    MPI_Finalize();
+    assert_null(mten_redistribute_wait(request));
+    assert_contains(mten_last_error(job.context), "MPI was finalised");
+    mten_context_destroy(job.context);
+}
+
 /* Starts MPI, and pays for what is slow only once, such as compiling kernels. */
 static int warm_up(void **state) {
     (void)state;
@@ -75,7 +87,9 @@ static int warm_up(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_stopped_rank_is_named),
-                                       cmocka_unit_test(a_killed_rank_is_named)};
-    cmocka_set_test_filter(argc > 1 && strcmp(argv[1], "killed") == 0 ? "*killed*" : "*stopped*");
+                                       cmocka_unit_test(a_killed_rank_is_named),
+                                       cmocka_unit_test(mpi_ends_before_the_context)};
+    if (argc != 2) return 2;
+    cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, warm_up, NULL);
 }

@@ -9,8 +9,8 @@ mkdir shared
 export OMPI_MCA_osc_sm_backing_directory="$PWD/shared" OMPI_MCA_btl_vader_backing_directory="$PWD/shared"
 # Open MPI 4 can let the other ranks live, to meet their time-out. Other launchers end them.
 export OMPI_MCA_orte_enable_recovery=1
-ran="$program killed" status=0
-timeout 60 "$source_dir/scripts/launch" 3 "$program" killed >out 2>err </dev/null || status=$?
+ran="$program a_killed_rank_is_named" status=0
+timeout 60 "$source_dir/scripts/launch" 3 "$program" a_killed_rank_is_named >out 2>err </dev/null || status=$?
 [ "$status" -ne 124 ] || fail "the job did not end"
 if "${MPIEXEC:-mpirun}" --version 2>&1 | grep -q 'Open.*) 4\.'; then
     has out "rank 0 has destroyed its context" "rank 1 has destroyed its context"

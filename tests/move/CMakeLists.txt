@@ -8,10 +8,14 @@ meshten_test(move.schedule COMMAND test_move_schedule)
 
 meshten_test_program(test_move test_move.c $<TARGET_OBJECTS:move_rig>)
 meshten_test(move.values COMMAND test_move RANKS 0 2 3 4 6 CUDA_RANKS 3 4)
+meshten_test(move.values_over_mpi COMMAND test_move RANKS 4 ENVIRONMENT MTEN_SHARED_BYTES=0)
+# Slots of 64 bytes, so that every ring fills and goes round.
+meshten_test(move.values_in_tiny_slots COMMAND test_move RANKS 4 ENVIRONMENT MTEN_SHARED_BYTES=3K)
 meshten_test(move.values_staged COMMAND test_move CUDA_RANKS 3 ENVIRONMENT CUDA_DOUBLE_DEVICES=1)
 
 meshten_test_program(test_move_failure test_failure.c $<TARGET_OBJECTS:move_rig>)
 meshten_test(move.failure COMMAND test_move_failure RANKS 3 CUDA_RANKS 3)
+meshten_test(move.failure_over_mpi COMMAND test_move_failure RANKS 3 ENVIRONMENT MTEN_SHARED_BYTES=0)
 meshten_test(move.failure_staged COMMAND test_move_failure CUDA_RANKS 3 ENVIRONMENT MTEN_TRANSPORT=mpi)
 
 if(TARGET cuda_double)

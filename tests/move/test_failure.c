@@ -37,6 +37,7 @@ static void a_time_out_names_the_step_and_the_peer(void **state) {
         struct trial trial = trial_of(rig, MTEN_U8, MTEN_SHAPE(200, 200), pair, "S(0)", pair, "S(1)");
         assert_int_equal(trial_fail(&trial), MTEN_ERROR_TIMEOUT);
         assert_contains(rig->error.message, "MTEN_TIMEOUT");
+        if (!rig_uses_nccl(rig)) assert_int_equal(trial.traffic[STEP_ALL_TO_ALL].received_bytes, 0);
         if (!rig_uses_nccl(rig))
             assert_string_equal(rig->error.message,
                                 "all_to_all timed out after 0.5 s (MTEN_TIMEOUT) waiting for rank 2");

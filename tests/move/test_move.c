@@ -2,6 +2,7 @@
 #include "move/trial.h"
 
 #include "base/util.h"
+#include "comm/rings.h"
 
 #include <stdio.h>
 
@@ -119,6 +120,22 @@ static void tiny_staging_and_messages_change_nothing(void **state) {
     run_random_trials(rig, 3, 200);
 }
 
+/* Ranks that take each other for strangers use MPI, so a step mixes it with the rings. */
+static void machines_of_two_ranks_change_nothing(void **state) {
+    struct rig *rig = *state;
+    int *machines = (int *)comm_world(rig->backend.comm)->machine;
+    for (int rank = 0; rank < rig->size; rank++)
+        machines[rank] = rank - rank % 2;
+    run_random_trials(rig, 4, 100);
+    rig->settings.staging_bytes = 400;
+    run_random_trials(rig, 5, 100);
+}
+
+static void the_setting_decides_on_shared_memory(void **state) {
+    struct rig *rig = *state;
+    assert_int_equal(comm_rings(rig->backend.comm) != NULL, rig->size > 1 && rig->settings.shared_bytes > 0);
+}
+
 static void run_on_line(struct rig *rig, mten_dtype dtype, mten_shape shape, const char *from, const char *to,
                         bool strided) {
     struct mesh *line = rig_mesh(rig, "-1", NULL);
@@ -193,10 +210,15 @@ static void a_round_takes_few_launches(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        RIGGED(any_layout_reaches_any_other),    RIGGED(tiny_staging_and_messages_change_nothing),
-        RIGGED(every_dtype_has_every_reduction), RIGGED(large_moves_go_in_rounds),
-        RIGGED(terms_are_added_in_order),        RIGGED(staging_is_capped),
+        RIGGED(any_layout_reaches_any_other),
+        RIGGED(tiny_staging_and_messages_change_nothing),
+        RIGGED(every_dtype_has_every_reduction),
+        RIGGED(large_moves_go_in_rounds),
+        RIGGED(terms_are_added_in_order),
+        RIGGED(staging_is_capped),
         RIGGED(a_round_takes_few_launches),
+        RIGGED(machines_of_two_ranks_change_nothing),
+        RIGGED(the_setting_decides_on_shared_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

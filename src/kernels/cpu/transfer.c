@@ -63,7 +63,8 @@ struct combiner {
 static const void *read_term(const struct combiner *combiner, int term, int64_t start, int64_t count,
                              void *room) {
     const struct combine_call *call = combiner->call;
-    const char *data = term == call->own_term
+    const char *data = call->term_list ? call->term_list[term]
+                       : term == call->own_term
                            ? call->own
                            : (const char *)call->terms + term * call->term_stride * combiner->element_bytes;
     data += start * combiner->element_bytes;
