@@ -16,6 +16,17 @@ static unsigned find_steady_inputs(const struct tiling *tiling, int input_count)
     return steady;
 }
 
+static void choose_loop(struct evaluator_step *steps, const struct map *map, int at) {
+    const struct map_instruction *instruction = &map->instructions[at];
+    struct evaluator_step *step = &steps[at];
+    step->key = -1;
+    if (instruction->op < MAP_RAND) return;
+    step->a = instruction->argument[0];
+    step->b = instruction->argument[map_op_arity(instruction->op) - 1];
+    step->key = SCALAR_KEY(instruction->op, scalar_row_dtype(map, at)) |
+                (steps[step->a].inputs ? 0 : SIMD_UNIFORM_A) | (steps[step->b].inputs ? 0 : SIMD_UNIFORM_B);
+}
+
 static void trace_dependencies(struct evaluator *evaluator, const struct map *map) {
     struct evaluator_step *steps = evaluator->steps;
     for (int at = 0; at < map->count; at++) {
@@ -30,27 +41,45 @@ static void trace_dependencies(struct evaluator *evaluator, const struct map *ma
                                             .last_use = (uint8_t)at,
                                             .output = -1,
                                             .steady = (inputs & ~evaluator->steady_inputs) == 0};
+        choose_loop(steps, map, at);
     }
     for (int output = 0; output < map->output_count; output++)
         steps[map->outputs[output]].last_use = map->count;
 }
 
 /* Rooms are used again as soon as they are free, which keeps a long map inside the first-level cache. A
- * steady value lasts from tile to tile, so it has a room to itself. */
+ * steady value lasts from tile to tile, and a load seldom touches its room, so those have one to themselves.
+ */
+static bool shares_rooms(const struct evaluator *evaluator, int at) {
+    return !evaluator->steps[at].steady && evaluator->call->map->instructions[at].op != MAP_LOAD;
+}
+
+struct vacancies {
+    int count;
+    char *rooms[MAP_MAX_INSTRUCTIONS];
+};
+
+static void vacate_arguments(const struct evaluator *evaluator, int at, struct vacancies *vacant) {
+    const struct map_instruction *instruction = &evaluator->call->map->instructions[at];
+    const uint8_t *arguments = instruction->argument;
+    for (int i = map_op_arity(instruction->op) - 1; i >= 0; i--) {
+        const struct evaluator_step *read = &evaluator->steps[arguments[i]];
+        bool repeated = i > 0 && (arguments[i] == arguments[i - 1] || arguments[i] == arguments[0]);
+        if (read->last_use == at && shares_rooms(evaluator, arguments[i]) && !repeated)
+            vacant->rooms[vacant->count++] = read->room;
+    }
+}
+
 static void assign_rooms(struct evaluator *evaluator, const struct map *map) {
-    char *vacant[MAP_MAX_INSTRUCTIONS];
-    int vacant_count = 0, opened = 0;
-    for (int at = 0; at < map->count; at++) {
+    struct vacancies vacant;
+    vacant.count = 0;
+    for (int at = 0, opened = 0; at < map->count; at++) {
         struct evaluator_step *step = &evaluator->steps[at];
-        bool reuses = !step->steady && vacant_count > 0;
-        step->room = reuses ? vacant[--vacant_count] : evaluator->cpu->values[opened++].bytes;
-        const uint8_t *arguments = map->instructions[at].argument;
-        for (int argument = map_op_arity(map->instructions[at].op) - 1; argument >= 0; argument--) {
-            const struct evaluator_step *read = &evaluator->steps[arguments[argument]];
-            bool repeated = argument > 0 && (arguments[argument] == arguments[argument - 1] ||
-                                             arguments[argument] == arguments[0]);
-            if (read->last_use == at && !read->steady && !repeated) vacant[vacant_count++] = read->room;
-        }
+        bool overwrites = step->key >= 0 && step->bytes == evaluator->steps[step->a].bytes;
+        if (overwrites) vacate_arguments(evaluator, at, &vacant);
+        step->room = shares_rooms(evaluator, at) && vacant.count > 0 ? vacant.rooms[--vacant.count]
+                                                                     : evaluator->cpu->values[opened++].bytes;
+        if (!overwrites) vacate_arguments(evaluator, at, &vacant);
     }
 }
 
@@ -70,7 +99,9 @@ static void add_stream(struct evaluator *evaluator, int view, const void *data, 
     if (!block_is_dense(&block, tiling->rows, tiling->columns)) return;
     evaluator->streams[stream].data = data;
     evaluator->streams[stream].view = view;
-    evaluator->ahead.streams[evaluator->ahead.stream_count++].element_bytes = element_bytes;
+    evaluator->streams[stream].element_bytes = element_bytes;
+    evaluator->ahead.streams[evaluator->ahead.stream_count++].quarter_bytes =
+        element_bytes * LOOKAHEAD_CHUNK / 4;
 }
 
 static void plan_lookahead(struct evaluator *evaluator, const struct map *map) {
@@ -81,6 +112,9 @@ static void plan_lookahead(struct evaluator *evaluator, const struct map *map) {
     if (evaluator->effort == 1) evaluator->effort = 0; /* one cheap op keeps memory busy by itself */
     for (int at = 0; at < map->count; at++) {
         int input = map->instructions[at].argument[0];
+        if (evaluator->effort > 0)
+            evaluator->steps[at].share =
+                (uint16_t)(LOOKAHEAD_PRICE * effort_of(evaluator, at) / evaluator->effort);
         if (map->instructions[at].op == MAP_LOAD && !evaluator->steps[at].steady)
             add_stream(evaluator, input, evaluator->call->inputs[input].data, evaluator->steps[at].bytes);
     }
@@ -91,18 +125,18 @@ static void aim_lookahead(struct evaluator *evaluator) {
     const struct tiling *tiling = evaluator->tiling;
     struct lookahead *ahead = &evaluator->ahead;
     ahead->credit = LOOKAHEAD_PRICE - 1;
+    ahead->turn = 0;
     for (int stream = 0; stream < ahead->stream_count; stream++) {
         int64_t offset = tiling->offset[evaluator->streams[stream].view] + tiling->rows * tiling->columns;
         ahead->streams[stream].next =
-            (const char *)evaluator->streams[stream].data + offset * ahead->streams[stream].element_bytes;
+            (const char *)evaluator->streams[stream].data + offset * evaluator->streams[stream].element_bytes;
     }
 }
 
 /* Gives an instruction its share of the fetches. */
 static struct lookahead *lookahead_for(struct evaluator *evaluator, int at) {
     if (evaluator->ahead.stream_count == 0) return NULL;
-    evaluator->ahead.income =
-        LOOKAHEAD_CHUNK / LOOKAHEAD_FETCH * LOOKAHEAD_PRICE * effort_of(evaluator, at) / evaluator->effort;
+    evaluator->ahead.income = evaluator->ahead.stream_count * evaluator->steps[at].share;
     return &evaluator->ahead;
 }
 
@@ -168,7 +202,8 @@ static void write_indices(const struct evaluator *evaluator, int input, int64_t 
             *to++ = first + row * row_stride + column * column_stride;
 }
 
-/* Gives where the value is: at `to`, or for a dense load, in the input itself. */
+/* For an instruction with no key. Gives where the value is: at `to`, or for a dense load, in the input
+ * itself. */
 static const char *compute(struct evaluator *evaluator, int at, char *to) {
     const struct map_call *call = evaluator->call;
     const struct map_instruction *instruction = &call->map->instructions[at];
@@ -190,14 +225,9 @@ static const char *compute(struct evaluator *evaluator, int at, char *to) {
         simd_convert(simd, count, instruction->dtype, to, call->map->instructions[*argument].dtype,
                      steps[*argument].value, evaluator->cpu->spare.bytes);
         break;
-    case MAP_WHERE:
+    default:
         simd->select(steps[at].bytes, count, to, (const uint8_t *)steps[argument[0]].value,
                      steps[argument[1]].value, steps[argument[2]].value);
-        break;
-    default:
-        simd->apply(SCALAR_KEY(instruction->op, scalar_row_dtype(call->map, at)), count, to,
-                    steps[argument[0]].value, steps[argument[map_op_arity(instruction->op) - 1]].value,
-                    lookahead_for(evaluator, at));
     }
     return to;
 }
@@ -214,7 +244,10 @@ void evaluator_run(struct evaluator *evaluator) {
             struct block target = evaluator_target(evaluator, step->output);
             if (block_is_dense(&target, rows, columns)) to = target.data;
         }
-        step->value = compute(evaluator, at, to);
+        if (step->key >= 0)
+            evaluator->cpu->simd->apply(step->key, rows * columns, to, evaluator->steps[step->a].value,
+                                        evaluator->steps[step->b].value, lookahead_for(evaluator, at));
+        step->value = step->key >= 0 ? to : compute(evaluator, at, to);
         step->valid = (int32_t)(rows * columns);
     }
 }

@@ -8,10 +8,13 @@
 struct evaluator_step {
     const char *value; /* dense, for the current tile */
     char *room;
+    int32_t key;      /* for simd->apply, if that computes it; else -1 */
     int32_t valid;    /* how many elements of `room` a steady step may reuse */
     uint16_t inputs;  /* the set that the value depends on */
+    uint16_t share;   /* of the prefetching, out of LOOKAHEAD_PRICE */
     uint8_t bytes;    /* of an element */
     uint8_t last_use; /* the last instruction to read it; the map's count for an output */
+    uint8_t a, b;     /* its first and last arguments */
     int8_t output;    /* the output that it may be computed straight into, or -1 */
     bool steady;      /* all its inputs are broadcast along the tile's rows or columns */
 };
@@ -28,6 +31,7 @@ struct evaluator {
     struct {
         const void *data;
         int view;
+        int64_t element_bytes;
     } streams[LOOKAHEAD_STREAMS];
     struct evaluator_step steps[MAP_MAX_INSTRUCTIONS];
 };

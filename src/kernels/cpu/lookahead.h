@@ -7,8 +7,9 @@
 #include <stdint.h>
 
 enum {
-    LOOKAHEAD_CHUNK = 64, /* a loop calls lookahead_advance once for this many elements */
-    LOOKAHEAD_FETCH = 16, /* the elements of each stream that one fetch covers */
+    /* A loop calls lookahead_advance once for this many elements, and a fetch covers as many of one stream.
+     */
+    LOOKAHEAD_CHUNK = 64,
     LOOKAHEAD_PRICE = 1 << 12,
     LOOKAHEAD_STREAMS = 8
 };
@@ -16,21 +17,22 @@ enum {
 struct lookahead {
     int credit;
     int income; /* for each chunk; a fetch costs LOOKAHEAD_PRICE */
-    int stream_count;
+    int stream_count, turn;
     struct {
-        const char *next; /* may be past the end of the tensor: it is never read */
-        int64_t element_bytes;
+        const char *next;      /* may be past the end of the tensor: it is never read */
+        int64_t quarter_bytes; /* of a chunk */
     } streams[LOOKAHEAD_STREAMS];
 };
 
 static inline __attribute__((always_inline)) void lookahead_advance(struct lookahead *ahead) {
-    for (ahead->credit += ahead->income; ahead->credit >= LOOKAHEAD_PRICE; ahead->credit -= LOOKAHEAD_PRICE)
-        for (int stream = 0; stream < ahead->stream_count; stream++) {
-            __builtin_prefetch(ahead->streams[stream].next);
-            if (ahead->streams[stream].element_bytes == 8)
-                __builtin_prefetch(ahead->streams[stream].next + 64);
-            ahead->streams[stream].next += LOOKAHEAD_FETCH * ahead->streams[stream].element_bytes;
-        }
+    for (ahead->credit += ahead->income; ahead->credit >= LOOKAHEAD_PRICE; ahead->credit -= LOOKAHEAD_PRICE) {
+        const char *next = ahead->streams[ahead->turn].next;
+        int64_t quarter_bytes = ahead->streams[ahead->turn].quarter_bytes;
+        for (int quarter = 0; quarter < 4; quarter++)
+            __builtin_prefetch(next + quarter * quarter_bytes);
+        ahead->streams[ahead->turn].next = next + 4 * quarter_bytes;
+        ahead->turn = ahead->turn + 1 == ahead->stream_count ? 0 : ahead->turn + 1;
+    }
 }
 
 #endif

@@ -20,10 +20,11 @@
 // NOLINTBEGIN(bugprone-macro-parentheses,bugprone-branch-clone,bugprone-signed-char-misuse): types as
 // arguments
 
-#define ELEMENTWISE(start, length, result, argument, expression)                                             \
+#define ELEMENTWISE(start, a_start, b_start, length, result, argument, expression)                           \
     INDEPENDENT                                                                                              \
     for (int64_t i = 0; i < (length); i++) {                                                                 \
-        argument a = ((const argument *)first + (start))[i], b = ((const argument *)second + (start))[i];    \
+        argument a = ((const argument *)first + (a_start))[i],                                               \
+                 b = ((const argument *)second + (b_start))[i];                                              \
         (void)b;                                                                                             \
         ((result *)to + (start))[i] = (result)(expression);                                                  \
     }
@@ -33,18 +34,18 @@
     case SCALAR_KEY(op, dtype):                                                                              \
         for (; (dtype) == MTEN_F32 && done + LOOKAHEAD_CHUNK <= count; done += LOOKAHEAD_CHUNK) {            \
             if (ahead) lookahead_advance(ahead);                                                             \
-            ELEMENTWISE(done, LOOKAHEAD_CHUNK, result, argument, expression)                                 \
+            ELEMENTWISE(done, done &a_mask, done &b_mask, LOOKAHEAD_CHUNK, result, argument, expression)     \
         }                                                                                                    \
-        ELEMENTWISE(done, count - done, result, argument, expression)                                        \
+        ELEMENTWISE(done, done, done, count - done, result, argument, expression)                            \
         break;
 
 #define CAST_CASE(to_dtype, from_dtype, result, argument, expression)                                        \
-    case SCALAR_KEY(to_dtype, from_dtype): ELEMENTWISE(0, count, result, argument, expression) break;
+    case SCALAR_KEY(to_dtype, from_dtype): ELEMENTWISE(0, 0, 0, count, result, argument, expression) break;
 
 static void loop_apply(int key, int64_t count, void *to, const void *first, const void *second,
                        struct lookahead *ahead) {
-    int64_t done = 0;
-    switch (key) {
+    int64_t done = 0, a_mask = key & SIMD_UNIFORM_A ? 0 : -1, b_mask = key & SIMD_UNIFORM_B ? 0 : -1;
+    switch (key & ~(SIMD_UNIFORM_A | SIMD_UNIFORM_B)) {
         SCALAR_OPS(APPLY_CASE)
     default: break;
     }

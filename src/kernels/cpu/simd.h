@@ -6,6 +6,10 @@
 #include "kernels/cpu/lookahead.h"
 #include "kernels/map.h"
 
+/* Hints to add to the key of `apply`: all elements of that argument are equal, so a loop may read the first
+ * few again and again, and leave the cache to others. */
+enum { SIMD_UNIFORM_A = 1 << 16, SIMD_UNIFORM_B = 1 << 17 };
+
 /* `to` may be the very same memory as an argument of its own width. */
 struct simd {
     const char *name;
