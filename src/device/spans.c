@@ -163,7 +163,8 @@ mten_status span_log_create(struct device *cpu, struct device *cuda, struct span
 
 static void detach(struct span_log *log) {
     log->cpu->spans = NULL;
-    if (log->cuda) log->cuda->spans = NULL;
+    if (!log->cuda) return;
+    log->cuda->spans = NULL;
     settle(log, 0);
 }
 

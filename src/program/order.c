@@ -67,7 +67,7 @@ static struct blob pass_blob(struct wire *wire, struct blob blob) {
     PASS(wire, blob.bytes);
     advance(wire, -wire->at % alignof(max_align_t));
     char *place = advance(wire, blob.bytes);
-    if (place && writes(wire)) memcpy(place, blob.data, blob.bytes);
+    if (place && blob.data && writes(wire)) memcpy(place, blob.data, blob.bytes);
     return writes(wire) ? blob : (struct blob){place, blob.bytes};
 }
 
