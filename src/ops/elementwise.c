@@ -85,6 +85,7 @@ static bool is_linear(const struct op_call *call, enum linearity linearity, mten
     if (linearity == NONLINEAR || dtype == MTEN_BOOL) return false;
     if (linearity == ADDITIVE || scalar_at < 0) return linearity == ADDITIVE && scalar_at < 0;
     unsigned class = scalar_class(call->operands[scalar_at].scalar);
+    if (class & SCALAR_NEEDS_F64 && dtype != MTEN_F64) return false;
     return class & SCALAR_FINITE && (linearity == PRODUCT || (scalar_at == 1 && !(class & SCALAR_ZERO)));
 }
 
@@ -164,6 +165,19 @@ static mten_status check_bounds(const struct op_call *call, struct error *error)
     return MTEN_OK;
 }
 
+/* Scalars wrap to an integer dtype as in PyTorch, which refuses the two below. */
+static mten_status check_exponent(const struct op_call *call, struct error *error) {
+    return call->operands[1].spec ? MTEN_OK : check_bounds(call, error);
+}
+
+static mten_status check_divisor(const struct op_call *call, struct error *error) {
+    mten_dtype dtype = promote(call, 0);
+    const struct operand *divisor = &call->operands[1];
+    if (divisor->spec || dtype_is_float(dtype)) return MTEN_OK;
+    bool wraps_to_zero = (uint64_t)divisor->scalar.i << (64 - 8 * mten_dtype_bytes(dtype)) == 0;
+    return wraps_to_zero ? check_bounds(call, error) : MTEN_OK;
+}
+
 static mten_status lower_cast(struct builder *builder, const struct op_call *call) {
     mten_dtype dtype = call->attributes->dtype;
     int slot = 0;
@@ -205,9 +219,12 @@ const struct op op_sub =
 const struct op op_mul = OPERATOR("mul", &gradient_mul, .op = MAP_MUL, .kinds = ANY, .linearity = PRODUCT);
 const struct op op_div =
     OPERATOR("div", &gradient_div, .op = MAP_DIV, .kinds = FLOATS, .linearity = QUOTIENT, .to_float = true);
-const struct op op_floor_div = OPERATOR("floor_div", &gradient_zero, .op = MAP_FLOOR_DIV, .kinds = NUMBERS);
-const struct op op_mod = OPERATOR("mod", &gradient_mod, .op = MAP_MOD, .kinds = NUMBERS);
-const struct op op_pow = OPERATOR("pow", &gradient_pow, .op = MAP_POW, .kinds = NUMBERS);
+const struct op op_floor_div =
+    ROW("floor_div", FORM_BOTH, 2, 3, check_divisor, &gradient_zero, .op = MAP_FLOOR_DIV, .kinds = NUMBERS);
+const struct op op_mod =
+    ROW("mod", FORM_BOTH, 2, 3, check_divisor, &gradient_mod, .op = MAP_MOD, .kinds = NUMBERS);
+const struct op op_pow =
+    ROW("pow", FORM_BOTH, 2, 3, check_exponent, &gradient_pow, .op = MAP_POW, .kinds = NUMBERS);
 const struct op op_lshift = OPERATOR("lshift", NULL, .op = MAP_LSHIFT, .kinds = INTS);
 const struct op op_rshift = OPERATOR("rshift", NULL, .op = MAP_RSHIFT, .kinds = INTS);
 const struct op op_and = OPERATOR("and", NULL, .op = MAP_AND, .kinds = BITS);

@@ -3,6 +3,7 @@
 
 #include "base/util.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -62,6 +63,8 @@ const struct op *op_find(const char *name, bool *in_place) {
 
 unsigned scalar_class(mten_scalar scalar) {
     double value = scalar.kind == MTEN_SCALAR_FLOAT ? scalar.f : (double)scalar.i;
-    return (unsigned)scalar.kind << 3 | (isfinite(value) ? SCALAR_FINITE : 0U) |
-           (value == 0 ? SCALAR_ZERO : 0U) | (value < 0 ? SCALAR_NEGATIVE : 0U);
+    bool needs_f64 = fabs(value) > FLT_MAX || (value != 0 && fabs(value) < FLT_MIN);
+    return (unsigned)scalar.kind << 4 | (isfinite(value) ? SCALAR_FINITE : 0U) |
+           (needs_f64 ? SCALAR_NEEDS_F64 : 0U) | (value == 0 ? SCALAR_ZERO : 0U) |
+           (value < 0 ? SCALAR_NEGATIVE : 0U);
 }

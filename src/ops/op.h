@@ -86,7 +86,12 @@ static inline bool op_grows(const struct op *op) {
 const struct op *op_find(const char *name, bool *in_place);
 
 /* All that a lowering may know of a scalar: these bits, and its kind above them. */
-enum { SCALAR_FINITE = 1, SCALAR_ZERO = 2, SCALAR_NEGATIVE = 4 };
+enum {
+    SCALAR_FINITE = 1,
+    SCALAR_ZERO = 2,
+    SCALAR_NEGATIVE = 4,
+    SCALAR_NEEDS_F64 = 8 /* as an f32 it could be infinite, or 0 though it is not */
+};
 unsigned scalar_class(mten_scalar scalar);
 
 #endif

@@ -149,6 +149,28 @@ static void clamp_applies_the_upper_bound_last(void **state) {
     expect_refusal(!mten_clamp(VECTOR_OF(MTEN_U8, 1), mten_int(-1), mten_int(1)), "-1 does not fit u8");
 }
 
+/* Scaling each term would give inf - inf, or 0 / 0. */
+static void a_factor_beyond_f32_reduces_a_partial_first(void **state) {
+    (void)state;
+    mten_tensor *x = tensor_of(line, MTEN_F32, placed("S(0)"), &(struct array){MTEN_SHAPE(2), {3, -1}});
+    mten_tensor *terms = mten_sum(x, MTEN_ALL_DIMS, true);
+    expect_placements(mten_mul_scalar(terms, mten_float(1e30)), "P(sum)");
+    EXPECT_ELEMENTS(mten_mul_scalar(terms, mten_float(1e300)), INFINITY);
+    EXPECT_ELEMENTS(mten_div_scalar(terms, mten_float(-1e-60)), -INFINITY);
+}
+
+static void integer_scalars_wrap_except_as_exponents_or_to_a_zero_divisor(void **state) {
+    (void)state;
+    mten_tensor *x = VECTOR_OF(MTEN_U8, 3, 200);
+    EXPECT_ELEMENTS(mten_add_scalar(x, mten_int(257)), 4, 201);
+    EXPECT_ELEMENTS(mten_mod_scalar(x, mten_int(263)), 3, 4);
+    EXPECT_ELEMENTS(mten_mod_scalar(x, mten_int(0)), 0, 0);
+    EXPECT_ELEMENTS(mten_mod_scalar(x, mten_float(256)), 3, 200);
+    expect_refusal(!mten_mod_scalar(x, mten_int(256)), "256 does not fit u8");
+    expect_refusal(mten_floor_div_scalar_(x, mten_int(-512)), "-512 does not fit u8");
+    expect_refusal(!mten_pow_scalar(x, mten_int(257)), "257 does not fit u8");
+}
+
 static void expect_dtype(mten_tensor *tensor, const char *name) {
     assert_string_equal(mten_dtype_name(mten_tensor_dtype(tensor)), name);
 }
@@ -234,6 +256,8 @@ int test_elementwise(void) {
         SCOPED_TEST(each_binary_call_reaches_its_op),
         SCOPED_TEST(each_unary_call_reaches_its_op),
         SCOPED_TEST(clamp_applies_the_upper_bound_last),
+        SCOPED_TEST(a_factor_beyond_f32_reduces_a_partial_first),
+        SCOPED_TEST(integer_scalars_wrap_except_as_exponents_or_to_a_zero_divisor),
         SCOPED_TEST(types_promote_as_in_pytorch),
         SCOPED_TEST(a_0d_tensor_counts_only_by_its_kind),
         SCOPED_TEST(in_place_ops_keep_the_layout_and_the_storage),
