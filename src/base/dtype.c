@@ -70,6 +70,13 @@ mten_status dtype_check_fits(mten_dtype dtype, mten_scalar scalar, struct error 
     return FAIL_ARGUMENT(error, "%" PRId64 " does not fit %s", scalar.i, dtypes[dtype].name);
 }
 
+void scalar_write(mten_scalar scalar, struct text *text) {
+    if (scalar.kind == MTEN_SCALAR_FLOAT)
+        text_add(text, "%g", scalar.f);
+    else
+        text_add(text, "%" PRId64, scalar.i);
+}
+
 const char *device_name(mten_device device) {
     return device == MTEN_DEVICE_CUDA ? "cuda" : "cpu";
 }

@@ -3,6 +3,7 @@
 #define BASE_DTYPE_H
 
 #include "base/error.h"
+#include "base/text.h"
 
 #include <meshten/dtype.h>
 
@@ -35,6 +36,9 @@ mten_dtype dtype_promote(mten_dtype a, mten_dtype b);
 
 /* Refuses a scalar that an element of `dtype` cannot hold. Rounding a float to a float is no loss. */
 mten_status dtype_check_fits(mten_dtype dtype, mten_scalar scalar, struct error *error);
+
+/* Writes a scalar briefly, as an operand in a message. */
+void scalar_write(mten_scalar scalar, struct text *text);
 
 /* "cpu" or "cuda". */
 const char *device_name(mten_device device);

@@ -1,21 +1,12 @@
 /* The pending graph as text and for Graphviz. */
 #include "graph/node.h"
 
-#include <inttypes.h>
-
 /* Names are users' text, so in Graphviz they are escaped. */
 static void write_name(const struct node *node, bool dot, struct text *text) {
     for (const char *c = node->origin.name; *c; c++)
         text_add(text, "%s%c", dot && (*c == '"' || *c == '\\') ? "\\" : "",
                  (unsigned char)*c < ' ' ? '?' : *c);
     if (node->in_place && node->op->form == FORM_BOTH) text_add(text, "_");
-}
-
-static void write_scalar(mten_scalar scalar, struct text *text) {
-    if (scalar.kind == MTEN_SCALAR_FLOAT)
-        text_add(text, "%g", scalar.f);
-    else
-        text_add(text, "%" PRId64, scalar.i);
 }
 
 /* "mul(%1, 0.5)" */
@@ -27,7 +18,7 @@ static void write_call(const struct node *node, bool dot, struct text *text) {
         if (node->inputs[i])
             text_add(text, "%%%d", node->inputs[i]->number);
         else
-            write_scalar(node->origin.operands[i].scalar, text);
+            scalar_write(node->origin.operands[i].scalar, text);
     }
     text_add(text, ")");
 }

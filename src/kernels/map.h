@@ -74,6 +74,10 @@ enum map_op {
     MAP_OP_COUNT
 };
 
+static inline bool map_op_compares(enum map_op op) {
+    return op >= MAP_LT && op <= MAP_NE;
+}
+
 /* How many earlier instructions an op reads. */
 static inline int map_op_arity(enum map_op op) {
     if (op <= MAP_SCALAR) return 0;

@@ -24,7 +24,7 @@ const char *scalar_type(mten_dtype dtype);
 /* The dtype under which scalar_table.h lists an instruction from MAP_RAND on. */
 static inline mten_dtype scalar_row_dtype(const struct map *map, int instruction) {
     const struct map_instruction *at = &map->instructions[instruction];
-    bool compares = at->op >= MAP_LT && at->op <= MAP_NE;
+    bool compares = map_op_compares((enum map_op)at->op);
     return (mten_dtype)(compares ? map->instructions[at->argument[0]].dtype : at->dtype);
 }
 

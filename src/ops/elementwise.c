@@ -89,10 +89,6 @@ static bool is_linear(const struct op_call *call, enum linearity linearity, mten
     return class & SCALAR_FINITE && (linearity == PRODUCT || (scalar_at == 1 && !(class & SCALAR_ZERO)));
 }
 
-static bool is_comparison(enum map_op op) {
-    return op >= MAP_LT && op <= MAP_NE;
-}
-
 static mten_status check_types(const struct op_call *call, mten_dtype dtype, struct error *error) {
     const struct meaning *meaning = call->op->detail;
     if (!(meaning->kinds >> dtype_kind(dtype) & 1))
@@ -127,14 +123,14 @@ static mten_status lower_arithmetic(struct builder *builder, const struct op_cal
     for (int i = 0; i < call->count; i++) {
         /* In 16-bit arithmetic a scalar keeps the precision of f32; in a comparison it is rounded like the
          * tensor. */
-        bool precise = !call->operands[i].spec && dtype_is_float(dtype) && !is_comparison(meaning->op);
+        bool precise = !call->operands[i].spec && dtype_is_float(dtype) && !map_op_compares(meaning->op);
         terms[i] = expr_cast(&expr, expr_load(&expr, slots[i], precise ? compute : dtype), compute);
     }
     int term = meaning->compose ? meaning->compose(&expr, meaning->op, terms, dtype)
                : call->count == 1
                    ? expr_unary(&expr, meaning->op, terms[0])
                    : expr_binary(&expr, meaning->op, terms[meaning->swapped], terms[!meaning->swapped]);
-    if (!is_comparison(meaning->op)) term = expr_cast(&expr, term, dtype);
+    if (!map_op_compares(meaning->op)) term = expr_cast(&expr, term, dtype);
     if (call->in_place) term = expr_cast(&expr, term, slot_spec(builder, 0)->dtype);
     return finish(&expr, term, &layout);
 }

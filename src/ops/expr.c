@@ -67,7 +67,7 @@ int expr_unary(struct expr *expr, enum map_op op, int a) {
 }
 
 int expr_binary(struct expr *expr, enum map_op op, int a, int b) {
-    return emit(expr, op, op >= MAP_LT && op <= MAP_NE ? MTEN_BOOL : term_dtype(expr, a), a, b, 0);
+    return emit(expr, op, map_op_compares(op) ? MTEN_BOOL : term_dtype(expr, a), a, b, 0);
 }
 
 int expr_where(struct expr *expr, int condition, int a, int b) {

@@ -17,18 +17,19 @@ struct spec *call_seen_spec(const struct call *call, int index) {
     return stored ? tensor_spec(tensor) : handle_seen_spec(tensor);
 }
 
-/* "add_(f32[3,4] S(0), 2)" */
+/* "add_(f32[3,4] S(0), 2)", or "randn(seed=1)" */
 static void describe(const struct call *call, struct text *text) {
     text_add(text, "%s%s(", call_name(call), call->in_place && call->op->form == FORM_BOTH ? "_" : "");
     for (int i = 0; i < call->count && i < DESCRIBED_OPERANDS; i++) {
         const struct argument *argument = &call->arguments[i];
         text_add(text, "%s", i ? ", " : "");
+        /* An op that makes a tensor has only named operands. */
+        if (call->op->attributes & HAS_SHAPE && i < OP_MAX_NAMED && call->op->named[i])
+            text_add(text, "%s=", call->op->named[i]);
         if (is_tensor(argument))
             spec_write(tensor_spec(argument->tensor), text);
-        else if (argument->scalar.kind == MTEN_SCALAR_FLOAT)
-            text_add(text, "%g", argument->scalar.f);
         else
-            text_add(text, "%lld", (long long)argument->scalar.i);
+            scalar_write(argument->scalar, text);
     }
     text_add(text, "%s)", call->count > DESCRIBED_OPERANDS ? ", ..." : "");
 }
