@@ -63,10 +63,10 @@ static bool fail_in_library(const mten_context *context) {
     return fail(context, mten_last_error(context));
 }
 
-/* All ranks in a line, or for the 2-D preset in the squarest grid. */
-static mten_mesh *default_mesh(mten_context *context, enum preset preset) {
+/* All ranks in a line, or in the squarest grid. */
+static mten_mesh *default_mesh(mten_context *context, bool grid) {
     int ranks = mten_context_size(context);
-    if (preset != PRESET_2D) return mten_mesh_create(context, MTEN_SHAPE(ranks), NULL);
+    if (!grid) return mten_mesh_create(context, MTEN_SHAPE(ranks), NULL);
     int rows = (int)sqrt(ranks);
     while (ranks % rows != 0)
         rows--;
@@ -80,19 +80,25 @@ static mten_placements along_every_axis(const mten_mesh *mesh, int cut) {
     return placements;
 }
 
+static bool parse_if_given(mten_context *context, const char *text, mten_placements *placements) {
+    return !text || mten_placements_parse(context, text, placements) == MTEN_OK;
+}
+
 static bool choose_sharding(mten_context *context, const struct options *options, enum preset preset,
                             struct sharding *sharding) {
-    mten_mesh *mesh = options->mesh ? mten_mesh_parse(context, options->mesh) : default_mesh(context, preset);
+    mten_placements a = {0}, b = {0}, c = {0};
+    if (!parse_if_given(context, options->place_a, &a) || !parse_if_given(context, options->place_b, &b) ||
+        !parse_if_given(context, options->place_c, &c))
+        return false;
+    bool grid = preset == PRESET_2D || a.count == 2 || b.count == 2 || c.count == 2;
+    mten_mesh *mesh = options->mesh ? mten_mesh_parse(context, options->mesh) : default_mesh(context, grid);
     if (!mesh) return false;
-    *sharding = (struct sharding){mesh, along_every_axis(mesh, WHOLE), along_every_axis(mesh, WHOLE), {0}};
-    if (preset != PRESET_NONE) {
-        sharding->a = along_every_axis(mesh, presets[preset].a);
-        sharding->b = along_every_axis(mesh, presets[preset].b);
-        sharding->c = along_every_axis(mesh, presets[preset].c);
-    }
-    return (!options->place_a || mten_placements_parse(context, options->place_a, &sharding->a) == MTEN_OK) &&
-           (!options->place_b || mten_placements_parse(context, options->place_b, &sharding->b) == MTEN_OK) &&
-           (!options->place_c || mten_placements_parse(context, options->place_c, &sharding->c) == MTEN_OK);
+    bool has_preset = preset != PRESET_NONE;
+    if (!options->place_a) a = along_every_axis(mesh, has_preset ? presets[preset].a : WHOLE);
+    if (!options->place_b) b = along_every_axis(mesh, has_preset ? presets[preset].b : WHOLE);
+    if (!options->place_c && has_preset) c = along_every_axis(mesh, presets[preset].c);
+    *sharding = (struct sharding){mesh, a, b, c};
+    return true;
 }
 
 /* Each rank reads or draws only its own box. A seed gives the same matrix in any layout. */

@@ -7,6 +7,8 @@ exits 0 "$program" --help
 has out 'Usage: ' --preset
 exits 0 "$launch" 2 "$program" --size 0x3x4 --preset row --dtype f64 --device cpu
 has out 'Check: passed'
+exits 0 "$launch" 2 "$program" --size 5 --place-b 'R,S(1)'
+has out 'A: f32[5,5] R,R' 'B: f32[5,5] R,S(1)' 'Check: passed'
 
 # refused STATUS MESSAGE ARGUMENT...
 refused() {
@@ -21,7 +23,7 @@ refused 2 "--size is N or MxKxN, not '4x4'" --size 4x4
 refused 2 "--dtype is f64, f32, bf16 or f16, not 'i32'" --dtype i32
 refused 2 'a second file must follow' a.npy
 refused 1 '4 ranks' --mesh 2x2 --size 4
-refused 1 'dim 2' --place-a 'S(2)' --size 4
+refused 1 'randn(seed=1): the placement of axis 0: dim 2' --place-a 'S(2)' --size 4
 refused 1 'cannot open missing.npy' missing.npy "$data/b.npy"
 refused 1 '[5,7]' "$data/a.npy" "$data/a.npy"
 refused 1 'must hold a matrix' "$data/f32.npy" "$data/a.npy"
