@@ -53,8 +53,8 @@ static mten_status follow_keys(struct builder *builder, int *slots) {
               &keys));
     borrow_batch_cut(&keys, slot_layout(builder, Q));
     int pieces = layout_pieces(&keys, HEADS);
-    int64_t *cuts = arena_take(&builder->scratch, (size_t)pieces + 1, sizeof *cuts);
-    if (!cuts) return FAIL_MEMORY(builder->error);
+    int64_t *cuts;
+    TRY(build_cuts(builder, pieces, &cuts));
     for (int piece = 0; piece <= pieces; piece++)
         cuts[piece] = layout_cut(&keys, HEADS, piece) * group_size(builder);
     for (int i = 0; i < builder->call->count; i++) {

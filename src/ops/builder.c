@@ -40,6 +40,11 @@ mten_status build_action(struct builder *builder, enum action_kind kind, int inp
     return MTEN_OK;
 }
 
+mten_status build_cuts(struct builder *builder, int pieces, int64_t **cuts) {
+    *cuts = arena_take(&builder->scratch, (size_t)pieces + 1, sizeof **cuts);
+    return *cuts ? MTEN_OK : FAIL_MEMORY(builder->error);
+}
+
 static struct layout canonical(const struct layout *layout) {
     struct layout copy = *layout;
     layout_canonicalize(&copy);

@@ -80,4 +80,7 @@ mten_status build_action(struct builder *builder, enum action_kind kind, int inp
 mten_status build_one(struct builder *builder, enum action_kind kind, int input_count, const int *inputs,
                       mten_dtype dtype, const struct layout *layout, int *output, struct action **action);
 
+/* Zeroed room for the cuts of a dim with that many pieces. It lasts as long as the builder. */
+mten_status build_cuts(struct builder *builder, int pieces, int64_t **cuts);
+
 #endif

@@ -52,8 +52,8 @@ static mten_status append_operand(struct builder *builder, int dim, int64_t leng
     TRY(lengthen(&grown.shape, dim, length, builder->error));
     int pieces = layout_pieces(&grown, dim);
     if (pieces > 1) {
-        int64_t *cuts = arena_take(&builder->scratch, (size_t)pieces + 1, sizeof *cuts);
-        if (!cuts) return FAIL_MEMORY(builder->error);
+        int64_t *cuts;
+        TRY(build_cuts(builder, pieces, &cuts));
         for (int piece = 1; piece < pieces; piece++)
             cuts[piece] = layout_cut(&spec->layout, dim, piece);
         cuts[pieces] = grown.shape.length[dim];

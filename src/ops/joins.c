@@ -121,8 +121,8 @@ static struct layout placed_like(const struct concat *concat, int part) {
 static mten_status consider_summed_cuts(struct concat *concat) {
     struct layout layout = concat->best;
     int pieces = layout_pieces(&layout, concat->dim);
-    int64_t *cuts = arena_take(&concat->builder->scratch, (size_t)pieces + 1, sizeof *cuts);
-    if (!cuts) return FAIL_MEMORY(concat->builder->error);
+    int64_t *cuts;
+    TRY(build_cuts(concat->builder, pieces, &cuts));
     for (int part = 0; part < concat->count; part++) {
         const struct layout *from = part_layout(concat, part);
         if (from && layout_pieces(from, concat->dim) != pieces) return MTEN_OK;

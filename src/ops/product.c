@@ -3,6 +3,7 @@
 #include "ops/product.h"
 
 #include "base/util.h"
+#include "ops/views.h"
 
 #include <string.h>
 
@@ -100,11 +101,7 @@ static struct layout resized(struct layout layout, int dim, int64_t length) {
 /* The box of `layout`, from a local index along one dim. */
 static mten_status build_part(struct builder *builder, int slot, int dim, int64_t start,
                               const struct layout *layout, int *part) {
-    struct window window = {{0}, {0}, {0}};
-    for (int each = 0; each < layout->shape.ndim; each++) {
-        window.from[each] = each;
-        window.step[each] = 1;
-    }
+    struct window window = window_in_order();
     window.start[dim] = start;
     return build_view(builder, slot, &window, layout, part);
 }
@@ -112,8 +109,8 @@ static mten_status build_part(struct builder *builder, int slot, int dim, int64_
 static mten_status take_chunk(struct builder *builder, const struct chunking *chunking, int factor, int chunk,
                               int *part) {
     int dim = chunking->factor_dim, pieces = layout_pieces(&chunking->cut, dim);
-    int64_t *cuts = arena_take(&builder->scratch, (size_t)pieces + 1, sizeof *cuts);
-    if (!cuts) return FAIL_MEMORY(builder->error);
+    int64_t *cuts;
+    TRY(build_cuts(builder, pieces, &cuts));
     for (int piece = 0; piece < pieces; piece++)
         cuts[piece + 1] = cuts[piece] + share_length(chunking, piece, chunk);
     struct layout layout = resized(chunking->cut, dim, cuts[pieces]);

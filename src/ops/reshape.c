@@ -74,11 +74,6 @@ static struct layout uncut_with_shape(const struct layout *layout, const mten_sh
     return uncut;
 }
 
-static mten_status take_cuts(struct builder *builder, int pieces, int64_t **cuts) {
-    *cuts = arena_take(&builder->scratch, (size_t)pieces + 1, sizeof **cuts);
-    return *cuts ? MTEN_OK : FAIL_MEMORY(builder->error);
-}
-
 /* Piece `piece` of a run, counted row-major over the pieces of its dims, has `*elements`. Returns whether
  * they are the consecutive flat indices from `start`. */
 static bool piece_is_span(const struct layout *layout, struct dim_run run, int piece, int64_t start,
@@ -107,7 +102,7 @@ static mten_status merge(const struct reshape *reshape, const struct layout *lay
         collect_axes(layout, reshape->from[group], flat, group);
         int pieces = layout_pieces(flat, group);
         int64_t *cuts, elements;
-        TRY(take_cuts(reshape->builder, pieces, &cuts));
+        TRY(build_cuts(reshape->builder, pieces, &cuts));
         for (int piece = 0; piece < pieces; piece++) {
             if (!piece_is_span(layout, reshape->from[group], piece, cuts[piece], &elements))
                 *broken |= 1U << group;
@@ -146,7 +141,7 @@ static mten_status cut_leading_dim(const struct reshape *reshape, int group, con
     coarse.shape.length[dim] /= unit;
     if (coarse.shape.length[dim] < pieces) return MTEN_OK;
     int64_t *cuts;
-    TRY(take_cuts(reshape->builder, pieces, &cuts));
+    TRY(build_cuts(reshape->builder, pieces, &cuts));
     for (int piece = 1; piece <= pieces; piece++)
         cuts[piece] = layout_cut(&coarse, dim, piece) * unit;
     layout->cuts[dim] = cuts;
@@ -218,7 +213,7 @@ static bool place_axes(const struct split *split, int order, int dim, int taken)
 static mten_status round_cuts(struct builder *builder, struct layout *flat, int dim, int64_t row) {
     int pieces = layout_pieces(flat, dim);
     int64_t *cuts;
-    TRY(take_cuts(builder, pieces, &cuts));
+    TRY(build_cuts(builder, pieces, &cuts));
     for (int piece = 1; piece <= pieces; piece++)
         cuts[piece] = (layout_cut(flat, dim, piece) + row / 2) / row * row;
     flat->cuts[dim] = cuts;
