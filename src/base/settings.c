@@ -79,6 +79,7 @@ static const struct setting table[] = {
     {"MTEN_STAGING_BYTES", FIELD(staging_bytes), read_count, "bytes, 64 or more", 64, INT64_MAX},
     {"MTEN_OVERLAP_BYTES", FIELD(overlap_bytes), read_count, "bytes, such as 8M; 0 for the default", 0,
      INT64_C(1) << 56},
+    {"MTEN_ORDERED_BYTES", FIELD(ordered_bytes), read_count, "bytes, such as 4M", 0, INT64_MAX},
     {"MTEN_TF32", FIELD(tf32), read_choice, "0|1", 0, 0},
     {"MTEN_TIMEOUT", FIELD(timeout), read_seconds, "seconds, more than 0", 0, 0},
     {"MTEN_KERNEL_CACHE", FIELD(kernel_cache), read_path, "a path shorter than 1024 bytes", 0, 0},
@@ -94,6 +95,7 @@ struct settings settings_default(void) {
                              .message_bytes = 1 << 30,
                              .shared_bytes = 8 << 20,
                              .staging_bytes = 64 << 20,
+                             .ordered_bytes = BUCKET_BYTES,
                              .timeout = 600};
 }
 

@@ -8,6 +8,10 @@
 
 enum { SETTING_PATH_BYTES = 1024 };
 
+/* The most in a bucket of all-reduces. What shares a bucket depends on the budget, so by default everything
+ * this small is reduced in rank order. */
+enum { BUCKET_BYTES = 4 << 20 };
+
 enum transport_choice { TRANSPORT_AUTO, TRANSPORT_NCCL, TRANSPORT_MPI };
 
 struct settings {
@@ -20,6 +24,7 @@ struct settings {
     int64_t shared_bytes;  /* the most shared memory that a rank takes */
     int64_t staging_bytes; /* the most that one round of a redistribution stages, each way */
     int64_t overlap_bytes; /* the least that a chunk of a product moves; 0 to choose by the mesh */
+    int64_t ordered_bytes; /* float reductions up to this size are in rank order over NCCL too */
     int64_t tf32;          /* whether f32 products on CUDA may use TF32 */
     double timeout;        /* seconds that a wait may last */
     char kernel_cache[SETTING_PATH_BYTES]; /* "" for the user's cache folder, "off" for none */
@@ -29,6 +34,7 @@ struct settings {
     char record[SETTING_PATH_BYTES];       /* the program to write; "" for none */
     char trace[SETTING_PATH_BYTES];        /* the timeline to write; "" for none */
     int64_t least_budget_bytes;            /* not a variable: the smallest budget of any rank, or 0 */
+    int64_t given_staging_bytes;           /* not a variable: staging_bytes before any budget lowered it */
 };
 
 struct settings settings_default(void);

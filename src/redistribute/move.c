@@ -1,6 +1,7 @@
 /* The executor: takes a plan step by step, and owns the buffers that its rounds work on. */
 #include "redistribute/move.h"
 
+#include "base/dtype.h"
 #include "base/util.h"
 #include "comm/journal.h"
 #include "comm/rings.h"
@@ -74,6 +75,17 @@ static mten_status prepare_exchanges(struct move *move, struct error *error) {
     return MTEN_OK;
 }
 
+/* A transport picks its order of summation by how a call is cut, and a budget must change no bit. So a small
+ * reduction, which a bucket may hold, is ours, and a large one is cut as if there were no budget. Two terms
+ * have only one order. All ranks of a group hold the same box, so they decide alike. */
+static void fix_order_of_sums(const struct rounds *rounds, struct schedule_request *request) {
+    if (!dtype_is_float(rounds->dtype) || rounds->step->terms <= 2) return;
+    const struct settings *settings = rounds->backend->settings;
+    request->has_collective &=
+        shape_elements(&rounds->step->from.shape) * rounds->element_bytes > settings->ordered_bytes;
+    request->scatter_bytes = settings->given_staging_bytes;
+}
+
 static mten_status open_rounds(struct move *move, struct error *error) {
     struct rounds *rounds = &move->rounds;
     struct schedule_request request = {.step = rounds->step,
@@ -86,6 +98,7 @@ static mten_status open_rounds(struct move *move, struct error *error) {
                                        .through_host = through_host(rounds),
                                        .has_collective = rounds->group != NULL,
                                        .gathers_reduced = move->gathers_reduced};
+    fix_order_of_sums(rounds, &request);
     TRY(schedule_build(&request, &rounds->schedule, error));
     TRY(prepare_exchanges(move, error));
     return resolve(move, error);

@@ -63,9 +63,13 @@ static int place_in_group(const struct plan_step *step, int rank) {
     return low;
 }
 
-static int64_t rounds_for(const struct builder *builder, int64_t elements) {
-    int64_t fitting = builder->request->staging_bytes / builder->request->element_bytes;
+static int64_t rounds_within(const struct builder *builder, int64_t elements, int64_t round_bytes) {
+    int64_t fitting = round_bytes / builder->request->element_bytes;
     return elements <= fitting ? 1 : ceil_div(elements, fitting);
+}
+
+static int64_t rounds_for(const struct builder *builder, int64_t elements) {
+    return rounds_within(builder, elements, builder->request->staging_bytes);
 }
 
 static void list_transfers(const struct builder *builder) {
@@ -165,7 +169,9 @@ static bool list_collective(const struct builder *builder) {
         return false;
     }
     schedule->send_count = step->group_size;
-    schedule->rounds = rounds_for(builder, step->peak_elements);
+    schedule->rounds =
+        rounds_within(builder, step->peak_elements,
+                      max_i64(builder->request->staging_bytes, builder->request->scatter_bytes));
     return !list_shares(builder, builder->source, step->sends, schedule->sends) || schedule->rounds > 1;
 }
 

@@ -27,10 +27,11 @@ struct schedule_request {
     int64_t element_bytes;
     const int64_t *source_strides; /* the target is dense */
     int64_t staging_bytes;
-    const int *machines;  /* of each rank, if those of this one's machine are near; else NULL */
-    bool through_host;    /* messages pass through pinned memory */
-    bool has_collective;  /* the transport has the step's collective */
-    bool gathers_reduced; /* the second half of an all-reduce, whose source is the first half's target */
+    int64_t scatter_bytes; /* if more, what a round of the transport's own reduce-scatter may stage */
+    const int *machines;   /* of each rank, if those of this one's machine are near; else NULL */
+    bool through_host;     /* messages pass through pinned memory */
+    bool has_collective;   /* the transport has the step's collective */
+    bool gathers_reduced;  /* the second half of an all-reduce, whose source is the first half's target */
 };
 
 struct schedule {

@@ -88,6 +88,7 @@ static mten_status compare_settings(mten_context *context, const struct settings
                   {"MTEN_CHECK_CALLS", settings->check_calls},
                   {"MTEN_MESSAGE_BYTES", settings->message_bytes},
                   {"MTEN_OVERLAP_BYTES", settings->overlap_bytes},
+                  {"MTEN_ORDERED_BYTES", settings->ordered_bytes},
                   {"MTEN_STAGING_BYTES", settings->staging_bytes}};
     for (size_t i = 0; i < sizeof shared / sizeof *shared; i++) {
         struct spread spread;
@@ -124,7 +125,7 @@ static mten_status fit_staging(mten_context *context) {
     struct spread budget, pinned;
     TRY(compare(context, settings->budget_bytes, &budget));
     TRY(compare(context, context->engine.cuda.device ? settings->host_bytes : 0, &pinned));
-    int64_t bytes = settings->staging_bytes;
+    int64_t bytes = settings->given_staging_bytes = settings->staging_bytes;
     if (budget.least > 0) bytes = min_i64(bytes, budget.least / BUDGET_SHARE);
     if (pinned.least > 0) bytes = min_i64(bytes, pinned.least / PINNED_SHARE);
     settings->staging_bytes = max_i64(bytes, LEAST_BYTES);

@@ -157,14 +157,43 @@ static void training(struct job *job, uint64_t seed) {
     mten_optimizer_destroy(optimizer);
 }
 
-/* The CPU's budget cuts the buckets and the optimizer's kernel short. NCCL's order of summation depends on
- * the buckets, so there the gradients must fit in one. */
+/* The budget cuts the buckets and the optimizer's kernel short. */
 static void training_under_a_budget(void **state) {
     (void)state;
-    int64_t budget_bytes = job_on_cuda() ? 12 * UNIT_BYTES : UNIT_BYTES + UNIT_BYTES / 4;
+    int64_t budget_bytes = UNIT_BYTES + UNIT_BYTES / 4;
     for (int lazy = job_on_cuda() ? 1 : 0; lazy < 2; lazy++)
         assert_true(job_compare(training, 1, (struct job_terms){.budget_bytes = budget_bytes, .lazy = lazy}) >
                     0);
+}
+
+static void scattered_sums(struct job *job, uint64_t seed) {
+    for (int dim = 0; dim < 2; dim++) {
+        mten_tensor *terms = job_randn(job, MTEN_SHAPE(job_ranks(), 24, 24), "S(0)", seed);
+        mten_tensor *sum = mten_sum(terms, MTEN_DIMS(0), false);
+        job_read(job, mten_redistribute(sum, job->mesh, MTEN_PLACE(mten_shard(dim))));
+    }
+}
+
+static void bucketed_sums(struct job *job, uint64_t seed) {
+    mten_tensor *sums[12];
+    for (int i = 0; i < 12; i++) {
+        mten_tensor *terms = job_randn(job, MTEN_SHAPE(job_ranks(), 100), "S(0)", seed + (uint64_t)i);
+        sums[i] = mten_redistribute(mten_sum(terms, MTEN_DIMS(0), false), job->mesh, job_placed(job, "R"));
+    }
+    job_ok(job, mten_sync(job->context));
+    for (int i = 0; i < 12; i++)
+        job_read(job, sums[i]);
+}
+
+/* NCCL's order of summation depends on how a call is cut. The last job's reductions count as large ones. */
+static void sums_keep_their_order(void **state) {
+    (void)state;
+    struct job_terms terms = {.budget_bytes = INT64_C(2) * UNIT_BYTES, .lazy = true};
+    job_compare(bucketed_sums, 1, terms);
+    job_compare(scattered_sums, 1, terms);
+    setenv("MTEN_ORDERED_BYTES", "1K", 1);
+    job_compare(scattered_sums, 1, terms);
+    unsetenv("MTEN_ORDERED_BYTES");
 }
 
 /* Each of these has room for its largest op and little more. */
@@ -269,6 +298,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_ops_under_tight_budgets),
         cmocka_unit_test(training_under_a_budget),
+        cmocka_unit_test(sums_keep_their_order),
         cmocka_unit_test(what_fits_op_by_op_fits),
         cmocka_unit_test(reads_need_no_room),
     };

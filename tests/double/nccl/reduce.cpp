@@ -1,5 +1,6 @@
 // NCCL's reductions, with the habits that callers must not be surprised by: parts are combined round a ring
-// and not in rank order, 16-bit floats are rounded at every step, and minimum and maximum drop NaN.
+// from a place that depends on the count, not in rank order, 16-bit floats are rounded at every step, and
+// minimum and maximum drop NaN.
 #include "core/floats.h"
 #include "nccl/comm.h"
 
@@ -66,7 +67,7 @@ void reduce(const Call &call, const std::vector<std::string> &pieces, int owner,
         for (size_t i = 0; i < call.count; i++)
             store_as(out + i * sizeof element,
                      reduce_element<decltype(element), decltype(wide)>(
-                         call.op, pieces, i, owner < 0 ? i / chunk : static_cast<size_t>(owner)));
+                         call.op, pieces, i, owner < 0 ? i / chunk : static_cast<size_t>(owner) + i / chunk));
     });
 }
 
