@@ -82,7 +82,7 @@ static mten_status hand_out(mten_context *context, const struct call *call, int 
         mten_tensor_release(results[i]);
         results[i] = NULL;
     }
-    if (status != MTEN_OK || call->op != &op_growable) return status;
+    if (status != MTEN_OK || count == 0 || call->op != &op_growable) return status;
     results[0]->growable = true;
     results[0]->grow_fill = mten_int(0);
     return shape_resolve_dim(tensor_spec(results[0])->layout.shape.ndim, call->attributes->dim,
