@@ -6,7 +6,7 @@
 #   make compare    time meshten beside PyTorch and JAX, if $(PYTHON) has them; CASES='gather chain' ROUNDS=1
 #   make gpu-check  test and time the CUDA back end on a real GPU; GPU_CHECK_FLAGS=--help lists its flags
 #   make gpu-pack   pack what gpu-check needs on a machine with no network and no MPI
-#   make lint       check the format, and run clang-tidy
+#   make lint       check the format, and run clang-tidy, ruff and mypy
 #   make format     format the code
 #   make clean      remove what was built
 BUILD ?= build
@@ -52,6 +52,7 @@ compare: configure
 lint: all
 	@scripts/install-dependencies lint
 	scripts/format --check
+	scripts/lint-python '$(BUILD)'
 	scripts/tidy '$(BUILD)' $(JOBS)
 
 format:

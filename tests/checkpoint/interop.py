@@ -35,8 +35,7 @@ INTEGERS = [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torc
 def samples() -> Tensors:
     generator = torch.Generator().manual_seed(1)
     tensors = {
-        str(dtype): (torch.rand(7, 5, generator=generator) * 3).to(dtype)
-        for dtype in FLOATS + INTEGERS
+        str(dtype): (torch.rand(7, 5, generator=generator) * 3).to(dtype) for dtype in FLOATS + INTEGERS
     }
     tensors["größe/0-d"] = torch.tensor(float("nan"))
     tensors["empty"] = torch.zeros(4, 0)
@@ -100,9 +99,7 @@ def write_model_folder(folder: Path, tensors: Tensors) -> None:
     for part in range(2):
         names = list(tensors)[part::2]
         file = f"model-{part + 1:05}-of-00002.safetensors"
-        save_file(
-            {name: tensors[name] for name in names}, folder.parent / f"blob{part}"
-        )
+        save_file({name: tensors[name] for name in names}, folder.parent / f"blob{part}")
         (folder / file).symlink_to(f"../blob{part}")
         weight_map.update(dict.fromkeys(names, file))
     index = json.dumps({"weight_map": weight_map})
@@ -155,9 +152,7 @@ def check_npy(meshten: Path, array: torch.Tensor, scratch: Path) -> None:
             np.save(source, np.array(array.numpy(), dtype=dtype, order=order))
             copy_with_meshten(meshten, source, target, {"a": array})
             got = torch.from_numpy(np.load(target))
-            compare(
-                f"NumPy {dtype} {order} -> meshten -> NumPy", {"a": got}, {"a": array}
-            )
+            compare(f"NumPy {dtype} {order} -> meshten -> NumPy", {"a": got}, {"a": array})
 
 
 def main() -> None:
@@ -179,9 +174,7 @@ def main() -> None:
         check_npy(meshten, tensors["many blocks"], scratch)
         if arguments.model:
             files = arguments.model.glob("*.safetensors")
-            model = {
-                key: value for file in files for key, value in load_file(file).items()
-            }
+            model = {key: value for file in files for key, value in load_file(file).items()}
             check(str(arguments.model), meshten, arguments.model, model, scratch)
 
 

@@ -15,6 +15,7 @@ lint_tools() {
 mkdir bin
 ln -s "$(command -v env)" "$(command -v cp)" bin
 stand_in clang-format :
+stand_in python3 :
 stand_in id 'echo 1000'
 
 lint_tools 1

@@ -1,4 +1,5 @@
 """Writes the .npy files of this folder with NumPy. The tests read the files and do not run this."""
+
 import pathlib
 
 import numpy as np
@@ -12,7 +13,17 @@ def save(name, array, version=None):
 
 
 counts = np.arange(30).reshape(2, 3, 5)
-for name, code in dict(f64="f8", f32="f4", f16="f2", i64="i8", i32="i4", i16="i2", i8="i1", u8="u1", bool="?").items():
+for name, code in {
+    "f64": "f8",
+    "f32": "f4",
+    "f16": "f2",
+    "i64": "i8",
+    "i32": "i4",
+    "i16": "i2",
+    "i8": "i1",
+    "u8": "u1",
+    "bool": "?",
+}.items():
     save(name, counts.astype(code))
 save("version-2", counts.astype("f4"), (2, 0))
 save("version-3", counts.astype("f4"), (3, 0))
