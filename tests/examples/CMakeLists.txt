@@ -28,3 +28,13 @@ foreach(name IN ITEMS meshes resume traffic memory pretrained usage)
   meshten_test(gpt2_${name} COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/test_gpt2_${name}.sh ${places})
 endforeach()
 meshten_test(gpt2 CUDA_RANKS 0 COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/test_gpt2_cuda.sh ${places})
+
+# The README's program, as it stands there.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)
+file(READ ${PROJECT_SOURCE_DIR}/README.md readme)
+string(REGEX REPLACE ".*```c\n([^`]*)```.*" "\\1" program "${readme}")
+file(CONFIGURE OUTPUT readme_program.c CONTENT "${program}" @ONLY)
+add_executable(readme_program ${CMAKE_CURRENT_BINARY_DIR}/readme_program.c)
+target_link_libraries(readme_program PRIVATE meshten::meshten)
+meshten_test(readme COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/test_readme.sh ${PROJECT_SOURCE_DIR}
+                               $<TARGET_FILE:readme_program>)
