@@ -64,6 +64,7 @@ static inline bool matmul_takes(int64_t rows, int64_t columns, int64_t row_strid
 struct box_copy {
     mten_shape shape;
     struct view to, from;
+    bool bypasses_cache; /* a hint that `to` is part of something too large to stay there */
 };
 
 /* to[i] = the reduction of term 0, 1, ... at i, in that order, divided by `divisor` (floats only; 1 for

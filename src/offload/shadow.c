@@ -67,7 +67,7 @@ mten_status shadow_assign(const struct backend *backend, const struct shadow *to
     mten_status status = buffers_resolve(backend->memory, STREAM_COMPUTE, accesses, 2, error);
     if (status == MTEN_OK) {
         struct box_copy box = {to->shape, shadow_view(to, accesses[1].address),
-                               shadow_view(from, accesses[0].address)};
+                               .from = shadow_view(from, accesses[0].address)};
         struct span span;
         span_begin(&span, device, STREAM_COMPUTE, SPAN_COPY, "copy");
         status = backend->kernels->ops->copy(backend->kernels, STREAM_COMPUTE, mten_dtype_bytes(to->dtype),

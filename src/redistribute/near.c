@@ -7,12 +7,16 @@
 
 #include <string.h>
 
+/* A slot is sized by the cache that a rank can count on, and a target of this many will not stay there. */
+enum { CACHED_SLOTS = 128 };
+
 struct pass {
     const struct round *round;
     struct rounds *all;
     const char *name;
     struct stamp stamp;
     int64_t slot_elements;
+    bool bypasses_cache; /* in copies to the target */
     struct error *error;
 
     /* Of one turn. */
@@ -31,12 +35,19 @@ static char *next_address(const struct pass *pass, const struct view *tensor, co
     return (char *)tensor->data + (piece->corner + piece->first + piece->passed) * pass->all->element_bytes;
 }
 
+static mten_status write_target(const struct pass *pass) {
+    struct copy_list *list = &pass->all->copies;
+    for (int i = 0; i < list->count; i++)
+        list->boxes[i].bypasses_cache = pass->bypasses_cache;
+    return rounds_launch_copies(pass->all, pass->error);
+}
+
 /* Packing reads the source, and unpacking writes the target. */
 static mten_status copy_next(const struct pass *pass, enum copy_direction direction,
                              const struct piece *piece, int64_t count, void *dense) {
     struct rounds *all = pass->all;
     const struct view *tensor = direction == COPY_PACK ? &all->source : &all->target;
-    if (piece->contiguous) {
+    if (piece->contiguous && (direction == COPY_PACK || !pass->bypasses_cache)) {
         void *strided = next_address(pass, tensor, piece);
         memcpy(direction == COPY_PACK ? dense : strided, direction == COPY_PACK ? strided : dense,
                (size_t)(count * all->element_bytes));
@@ -44,7 +55,7 @@ static mten_status copy_next(const struct pass *pass, enum copy_direction direct
     }
     struct flat_range range = rounds_range(all, tensor, piece, piece->passed, count);
     copy_list_add_range(&all->copies, &range, direction, dense);
-    return rounds_launch_copies(all, pass->error);
+    return direction == COPY_PACK ? rounds_launch_copies(all, pass->error) : write_target(pass);
 }
 
 static mten_status send_next(struct pass *pass, struct piece *send) {
@@ -139,13 +150,13 @@ static mten_status keep_next(struct pass *pass, struct piece *place) {
     struct piece *own = &all->schedule.own;
     int64_t count = next_count(pass, own);
     if (count == 0) return MTEN_OK;
-    if (place->contiguous) {
+    if (place->contiguous && !pass->bypasses_cache) {
         TRY(copy_next(pass, COPY_PACK, own, count, next_address(pass, &all->target, place)));
     } else {
         struct flat_range range = rounds_range(all, &all->source, own, own->passed, count);
         struct view corner = rounds_range(all, &all->target, place, 0, 0).corner;
         copy_list_add_range_to(&all->copies, &range, &corner);
-        TRY(rounds_launch_copies(all, pass->error));
+        TRY(write_target(pass));
     }
     place->passed = own->passed += count;
     pass->advanced = true;
@@ -195,6 +206,7 @@ mten_status near_pass(const struct round *round, struct error *error) {
                         .stamp = exchange->stamp,
                         .slot_elements = rings_slot_bytes(all->rings) / all->element_bytes,
                         .error = error};
+    pass.bypasses_cache = shape_elements(&all->step->to.shape) >= CACHED_SLOTS * pass.slot_elements;
     /* Slots are tiles of one pass over the data, so their copies are not launches of their own. */
     struct counters *counters = all->backend->kernels->counters;
     int64_t launches = counters->kernels;

@@ -160,7 +160,7 @@ static mten_status copy_own(struct rounds *rounds, struct error *error) {
     if (!place) return MTEN_OK;
     copy_list_add(&rounds->copies,
                   &(struct box_copy){*own->shape, corner_view(rounds, &rounds->target, place),
-                                     corner_view(rounds, &rounds->source, own)});
+                                     .from = corner_view(rounds, &rounds->source, own)});
     return rounds_launch_copies(rounds, error);
 }
 

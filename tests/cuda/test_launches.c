@@ -43,8 +43,9 @@ static void scalars_lengths_strides_and_alignment_share_one_kernel(void **state)
 static int64_t launches_to_pack(int count) {
     static struct box_copy boxes[200];
     for (ptrdiff_t i = 0; i < count; i++)
-        boxes[i] = (struct box_copy){
-            MTEN_SHAPE(3, 4), {fixture.second + 12 * i, 0, {4, 1}}, {fixture.first + 25 * i, 0, {8, 1}}};
+        boxes[i] = (struct box_copy){MTEN_SHAPE(3, 4),
+                                     {fixture.second + 12 * i, 0, {4, 1}},
+                                     .from = {fixture.first + 25 * i, 0, {8, 1}}};
     fixture.counters.kernels = 0;
     check(fixture.kernels->ops->copy(fixture.kernels, STREAM_COMPUTE, 4, boxes, count, &fixture.error));
     download(fixture.second, INT64_C(12) * count);
@@ -70,7 +71,7 @@ static void long_rows_keep_their_tails(void **state) {
     count_up(8000);
     upload(fixture.second, 8000);
     struct box_copy box = {
-        MTEN_SHAPE(2, 1027), {fixture.second, 0, {2000, 1}}, {fixture.first + 4, 0, {3000, 1}}};
+        MTEN_SHAPE(2, 1027), {fixture.second, 0, {2000, 1}}, .from = {fixture.first + 4, 0, {3000, 1}}};
     check(fixture.kernels->ops->copy(fixture.kernels, STREAM_COMPUTE, 4, &box, 1, &fixture.error));
     download(fixture.second, 4000);
     for (int i = 0; i < 4000; i++)
@@ -85,7 +86,8 @@ static void transposes_in_tiles_keep_their_values(void **state) {
     fixture_open(NULL);
     mten_shape shape = MTEN_SHAPE(2, 11, 3, 96);
     int count = (int)shape_elements(&shape);
-    struct box_copy box = {shape, dense(fixture.second, shape), {fixture.first, 0, {3168, 1, 1056, 11}}};
+    struct box_copy box = {shape, dense(fixture.second, shape),
+                           .from = {fixture.first, 0, {3168, 1, 1056, 11}}};
     struct iteration iteration;
     iteration_of_copy(&iteration, &box);
     geometry_tile(&iteration, 32);

@@ -16,7 +16,8 @@ static void check_view(const struct iteration *iteration, mten_shape shape, int 
 static void dims_are_dropped_ordered_and_merged(void **state) {
     (void)state;
     struct iteration iteration;
-    struct box_copy box = {MTEN_SHAPE(4, 1, 5, 6), {.strides = {1, 99, 24, 4}}, {.strides = {1, 7, 24, 4}}};
+    struct box_copy box = {
+        MTEN_SHAPE(4, 1, 5, 6), {.strides = {1, 99, 24, 4}}, .from = {.strides = {1, 7, 24, 4}}};
     iteration_of_copy(&iteration, &box);
     check_view(&iteration, MTEN_SHAPE(120), 0, (int64_t[]){1});
 

@@ -42,8 +42,8 @@ static mten_status launch(const struct stage *stage, enum kernel kernel, const s
                           unsigned dims) {
     struct kernels *kernels = stage->kernels;
     int64_t third = shape_elements(&over->shape) / 3;
-    struct combine_call terms = {MTEN_F32, MTEN_AVG,     3,     third, over->outputs->data,
-                                 3,        stage->input, third, -1,    NULL};
+    struct combine_call terms = {MTEN_F32, MTEN_AVG,     3,     third,         over->outputs->data,
+                                 3,        stage->input, third, .own_term = -1};
     switch (kernel) {
     case MAP: return kernels->ops->map(kernels, over, &rig.error);
     case REDUCE:
@@ -51,8 +51,8 @@ static mten_status launch(const struct stage *stage, enum kernel kernel, const s
     case SCAN: return kernels->ops->scan(kernels, &(struct scan_call){*over, dims == 2}, NULL, &rig.error);
     case COPY:
         return kernels->ops->copy(kernels, STREAM_COMPUTE, sizeof(float),
-                                  &(struct box_copy){over->shape, over->outputs[0], over->inputs[0]}, 1,
-                                  &rig.error);
+                                  &(struct box_copy){over->shape, over->outputs[0], .from = over->inputs[0]},
+                                  1, &rig.error);
     default: return kernels->ops->combine(kernels, STREAM_COMPUTE, &terms, &rig.error);
     }
 }

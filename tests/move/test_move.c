@@ -170,6 +170,25 @@ static void large_moves_go_in_rounds(void **state) {
     }
 }
 
+/* Runs that start and end anywhere in a line. */
+static void stores_that_bypass_the_cache_change_nothing(void **state) {
+    struct rig *rig = *state;
+    if (rig->backend.space != SPACE_HOST) return;
+    enum { ROOM = 1200 };
+    struct kernels *kernels = rig->backend.kernels;
+    int32_t from[ROOM], to[ROOM];
+    for (int i = 0; i < ROOM; i++)
+        from[i] = i + 1;
+    for (int first = 0; first < 20; first++) {
+        memset(to, 0, sizeof to);
+        int64_t count = 1100 + 3 * first;
+        struct box_copy copy = {MTEN_SHAPE(count), {to + first, 0, {1}}, {from, 0, {1}}, true};
+        require_ok(rig, kernels->ops->copy(kernels, STREAM_COMPUTE, 4, &copy, 1, &rig->error));
+        for (int i = -first; i < ROOM - first; i++)
+            assert_int_equal(to[first + i], i >= 0 && i < count ? i + 1 : 0);
+    }
+}
+
 static void terms_are_added_in_order(void **state) {
     struct rig *rig = *state;
     int ranks[RANKS_MAX];
@@ -217,6 +236,7 @@ int main(void) {
         RIGGED(terms_are_added_in_order),
         RIGGED(staging_is_capped),
         RIGGED(a_round_takes_few_launches),
+        RIGGED(stores_that_bypass_the_cache_change_nothing),
         RIGGED(machines_of_two_ranks_change_nothing),
         RIGGED(the_setting_decides_on_shared_memory),
     };

@@ -10,6 +10,10 @@
 
 #include <string.h>
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 /* No iteration reads what another writes, even where the result replaces an argument. */
 #ifdef __clang__
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
@@ -146,7 +150,28 @@ static void loop_fill(int64_t element_bytes, int64_t count, void *to, const void
 
 // NOLINTEND(bugprone-macro-parentheses,bugprone-branch-clone,bugprone-signed-char-misuse)
 
+/* Only whole lines are worth storing so, and only with wide vectors. */
+static void loop_copy_past_cache(void *to, const void *from, int64_t bytes) {
+    int64_t done = 0;
+#ifdef __AVX2__
+    enum { LINE_BYTES = 64 };
+    if (bytes >= 2 * (int64_t)LINE_BYTES) done = (int64_t)(-(uintptr_t)to % LINE_BYTES);
+    memcpy(to, from, (size_t)done);
+    for (; bytes >= 2 * (int64_t)LINE_BYTES && done + LINE_BYTES <= bytes; done += LINE_BYTES) {
+        void *line = (char *)to + done;
+        const void *source = (const char *)from + done;
+#ifdef __AVX512F__
+        _mm512_stream_si512(line, _mm512_loadu_si512(source));
+#else
+        for (int half = 0; half < 2; half++)
+            _mm256_stream_si256((__m256i *)line + half, _mm256_loadu_si256((const __m256i_u *)source + half));
+#endif
+    }
+#endif
+    memcpy((char *)to + done, (const char *)from + done, (size_t)(bytes - done));
+}
+
 #define LOOPS_NAMED(name)                                                                                    \
-    { name, loop_apply, loop_cast, loop_fold, loop_select, loop_fill }
+    { name, loop_apply, loop_cast, loop_fold, loop_select, loop_fill, loop_copy_past_cache }
 
 #endif

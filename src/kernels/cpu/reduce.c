@@ -161,7 +161,7 @@ static mten_status reduce_nothing(struct kernels *kernels, const struct reduce_c
                                   struct error *error) {
     uint64_t element = 0;
     element_store(dtype, &element, scalar_empty_fold(call->reduce, dtype));
-    struct box_copy box = {call->over.shape, call->over.outputs[0], {.data = &element}};
+    struct box_copy box = {call->over.shape, call->over.outputs[0], .from = {.data = &element}};
     for (int dim = 0; dim < box.shape.ndim; dim++)
         if (has_bit(call->dims, dim)) box.shape.length[dim] = 1;
     return cpu_copy(kernels, STREAM_COMPUTE, mten_dtype_bytes(dtype), &box, 1, error);

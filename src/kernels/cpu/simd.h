@@ -23,7 +23,16 @@ struct simd {
     void (*select)(int64_t element_bytes, int64_t count, void *to, const uint8_t *condition, const void *a,
                    const void *b);
     void (*fill)(int64_t element_bytes, int64_t count, void *to, const void *element);
+    /* memcpy with stores that bypass the cache, where there are such. simd_fence must follow the last call.
+     */
+    void (*copy_past_cache)(void *to, const void *from, int64_t bytes);
 };
+
+static inline void simd_fence(void) {
+#ifdef __x86_64__
+    __builtin_ia32_sfence();
+#endif
+}
 
 extern const struct simd simd_portable, simd_avx2, simd_avx512;
 

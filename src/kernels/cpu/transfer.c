@@ -12,10 +12,18 @@ struct copy_job {
 
 static void copy_tiles(struct cpu_kernels *cpu, const void *job, struct tiling *tiling, int64_t count) {
     const struct copy_job *copy = job;
-    for (; count > 0; count--, tiling_next(tiling, ~0U))
-        block_move(cpu->simd, copy->element_bytes, tiling->rows, tiling->columns,
-                   tiling_block(tiling, 1, copy->box->to.data, copy->element_bytes),
-                   tiling_block(tiling, 0, copy->box->from.data, copy->element_bytes));
+    int64_t bytes = copy->element_bytes;
+    for (; count > 0; count--, tiling_next(tiling, ~0U)) {
+        struct block to = tiling_block(tiling, 1, copy->box->to.data, bytes);
+        struct block from = tiling_block(tiling, 0, copy->box->from.data, bytes);
+        bool bypasses = copy->box->bypasses_cache && tiling->columns >= LONG_RUN && to.column_stride == 1 &&
+                        from.column_stride == 1;
+        if (!bypasses) block_move(cpu->simd, bytes, tiling->rows, tiling->columns, to, from);
+        for (int64_t row = 0; bypasses && row < tiling->rows; row++)
+            cpu->simd->copy_past_cache(block_from(to, bytes, row, 0).data,
+                                       block_from(from, bytes, row, 0).data, tiling->columns * bytes);
+    }
+    if (copy->box->bypasses_cache) simd_fence();
 }
 
 static void copy_box(struct cpu_kernels *cpu, int64_t element_bytes, const struct box_copy *box) {
