@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 enum { FLAG_DEVICE, FLAG_LAZY, FLAG_BUDGET, FLAG_CONTROLLER, FLAG_STATS };
 
@@ -70,7 +71,23 @@ static enum exit_status run_programs(mten_context *context, const struct argumen
     return all ? EXIT_OK : EXIT_FAILED;
 }
 
+/* The program that MTEN_RECORD names, or NULL. The variable is often still set from the job that wrote it. */
+static const char *program_being_recorded(const struct arguments *arguments) {
+    const char *path = getenv("MTEN_RECORD");
+    struct stat recorded, program;
+    if (!path || stat(path, &recorded) != 0) return NULL;
+    for (int i = 0; i < arguments->operand_count; i++)
+        if (stat(arguments->operands[i], &program) == 0 && program.st_dev == recorded.st_dev &&
+            program.st_ino == recorded.st_ino)
+            return arguments->operands[i];
+    return NULL;
+}
+
 static enum exit_status run(const struct arguments *arguments) {
+    const char *endangered = program_being_recorded(arguments);
+    if (endangered)
+        return command_fail(&run_command, EXIT_FAILED, "MTEN_RECORD would overwrite the program %s; unset it",
+                            endangered);
     mten_context *context;
     enum exit_status status = command_open_context(&run_command, arguments->flags[FLAG_DEVICE],
                                                    arguments->flags[FLAG_BUDGET], &context);

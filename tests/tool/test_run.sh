@@ -15,6 +15,10 @@ answer='{"program":"good.jsonl","name":"b","dtype":"f32","shape":[4],"data":[9,8
 exits 0 "$meshten" run good.jsonl
 is out "$answer"
 
+exits 1 env MTEN_RECORD=./good.jsonl "$meshten" run good.jsonl
+has err 'MTEN_RECORD would overwrite the program good.jsonl'
+has good.jsonl '"op":"sub"'
+
 # Ranks 0 and 1 each hold two elements, and send them to both others. Rank 2 holds none, so it receives the most.
 head -n 2 good.jsonl >gather.jsonl
 echo '{"op":"redistribute","out":"b","in":["a"],"mesh":"m","placements":"R"}' >>gather.jsonl
