@@ -36,10 +36,19 @@ void handle_publish(mten_tensor *tensor) {
     list(tensor->context, tensor);
 }
 
-void handle_touch(mten_tensor *tensor) {
-    tensor->generation++;
+static void drop_host_copy(mten_tensor *tensor) {
     value_release(tensor->host_copy);
     tensor->host_copy = NULL;
+}
+
+void handle_touch(mten_tensor *tensor) {
+    tensor->generation++;
+    drop_host_copy(tensor);
+}
+
+void handles_drop_host_copies(mten_context *context) {
+    for (mten_tensor *tensor = context->newest; tensor; tensor = tensor->older)
+        drop_host_copy(tensor);
 }
 
 static void destroy(mten_context *context, mten_tensor *tensor) {

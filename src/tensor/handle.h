@@ -55,6 +55,9 @@ void handle_publish(mten_tensor *tensor);
 /* Notes that the tensor's value has changed. */
 void handle_touch(mten_tensor *tensor);
 
+/* For the end of lazy mode. After it one rank alone may write through a view, and would alone gather anew. */
+void handles_drop_host_copies(mten_context *context);
+
 /* Frees the handles that were released; or all of them. */
 void handles_collect(mten_context *context);
 void handles_free(mten_context *context);

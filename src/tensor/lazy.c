@@ -1,11 +1,13 @@
 /* The public calls of lazy mode. */
 #include "tensor/entry.h"
+#include "tensor/handle.h"
 #include "tensor/sequence.h"
 
 mten_status mten_context_set_lazy(mten_context *context, bool lazy) {
     if (!context) return MTEN_ERROR_ARGUMENT;
     TRY(context_enter_as(context, &(struct entry){ENTRY_SET_LAZY, .number = lazy}));
     journal_add_scalar(sequence_note(context, "set_lazy", NULL), mten_bool(lazy));
+    if (context->engine.graph.lazy && !lazy) handles_drop_host_copies(context);
     context->engine.graph.lazy = lazy;
     return context_leave(context, "set_lazy",
                          lazy ? MTEN_OK : engine_flush(&context->engine, &context->error));

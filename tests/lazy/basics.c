@@ -65,6 +65,23 @@ static void a_host_copy_is_kept_until_the_next_write(void **state) {
     assert_int_equal(counter("collectives"), ranks > 1);
 }
 
+static void one_rank_may_write_after_lazy_mode(void **state) {
+    (void)state;
+    mten_mesh *host =
+        mten_mesh_create(context, MTEN_SHAPE(-1),
+                         &(mten_mesh_options){.size = sizeof(mten_mesh_options), .device = MTEN_DEVICE_CPU});
+    mten_tensor *x = mten_full(host, MTEN_F32, MTEN_SHAPE(4), placed("S(0)"), mten_int(1));
+    EXPECT_ELEMENTS(x, 1, 1, 1, 1);
+    expect_ok(mten_context_set_lazy(context, false));
+    if (mten_context_rank(context) == 0) {
+        mten_view view;
+        expect_ok(mten_view_acquire(x, MTEN_WRITE, &view));
+        *(float *)view.data = 7;
+        expect_ok(mten_view_release(x));
+    }
+    EXPECT_ELEMENTS(x, 7, 1, 1, 1);
+}
+
 static void wrapped_memory_is_used_at_the_call(void **state) {
     (void)state;
     mten_mesh *host =
@@ -174,6 +191,7 @@ int test_basics(void) {
         LAZY_TEST(local_reads_refuse_a_pending_tensor),
         LAZY_TEST(in_place_ops_keep_the_id_and_the_dtype),
         LAZY_TEST(a_host_copy_is_kept_until_the_next_write),
+        LAZY_TEST(one_rank_may_write_after_lazy_mode),
         LAZY_TEST(wrapped_memory_is_used_at_the_call),
         LAZY_TEST(custom_ops_and_splits_are_nodes),
         LAZY_TEST(a_deep_chain_is_trimmed_as_it_grows),
