@@ -1,5 +1,6 @@
 /* Running pending nodes: choosing them, finding or compiling their joined recipe, and filling in their
  * values. */
+#include "base/dtype.h"
 #include "base/util.h"
 #include "comm/transport.h"
 #include "graph/compile.h"
@@ -9,11 +10,28 @@
 
 #include <stdlib.h>
 
-/* The node of a pending redistribution that nothing else has used, or NULL. */
-static struct node *bypassable(const struct value *value) {
-    return value->node && value->node->op == &op_redistribute && value->uses == 1 && !value->node->wanted
-               ? value->node
-               : NULL;
+static bool has_terms(const struct spec *spec) {
+    return layout_axes(&spec->layout, MTEN_PARTIAL) != 0;
+}
+
+/* Whether one move gives the bits that two would. A budget changes what is shared, and so what is merged, but
+ * must change no bit. So floats may be reduced by the first move only, all the way and in rank order. */
+static bool merge_is_exact(const struct engine *engine, const struct spec *source, const struct spec *middle,
+                           const struct spec *target) {
+    if (!dtype_is_float(source->dtype)) return true;
+    if (has_terms(middle) || has_terms(target)) return false;
+    return !has_terms(source) || !comm_transport(engine->cpu.comm, source->layout.mesh->device)->on_stream ||
+           shape_elements(&source->layout.shape) <=
+               engine->cpu.settings->ordered_bytes / mten_dtype_bytes(source->dtype);
+}
+
+/* The pending redistribution before this one, if nothing else has used it and it can be left out; or NULL. */
+static struct node *bypassable(const struct engine *engine, const struct node *node) {
+    const struct value *value = node->inputs[0];
+    struct node *middle = value->node;
+    if (!middle || middle->op != &op_redistribute || value->uses != 1 || middle->wanted) return NULL;
+    return merge_is_exact(engine, middle->inputs[0]->spec, value->spec, node->results[0]->spec) ? middle
+                                                                                                : NULL;
 }
 
 /* Makes a redistribution start from the input of the one before it. Back to the same layout, nothing is left
@@ -46,7 +64,7 @@ static mten_status merge_redistributions(struct engine *engine, struct error *er
         first = node;
     graph->unmerged_age = graph->next_age;
     for (struct node *node = first; node; node = node->newer) {
-        struct node *middle = node->op == &op_redistribute ? bypassable(node->inputs[0]) : NULL;
+        struct node *middle = node->op == &op_redistribute ? bypassable(engine, node) : NULL;
         if (middle) TRY(bypass(engine, node, middle, error));
     }
     return MTEN_OK;

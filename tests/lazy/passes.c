@@ -95,6 +95,29 @@ static void redistributions_merge_and_cancel(void **state) {
     expect_array(whole, MTEN_F32, &array);
 }
 
+/* (2^24 + 1) + (1 - 2^24) is 1 in f32, and with one rounding the sum is 2. Sharing the middle tensor, which a
+ * budget may prevent, must not choose between them. */
+static void a_merge_keeps_the_order_of_a_sum(void **state) {
+    (void)state;
+    if (ranks != 4) return;
+    mten_mesh *mesh = mten_mesh_parse(context, "2x2");
+    const float terms[] = {0x1p24F, 1, 1, -0x1p24F};
+    mten_tensor *x = mten_from_local(mesh, MTEN_F32, MTEN_SHAPE(1), placed("P,P"),
+                                     &terms[mten_context_rank(context)], MTEN_SHAPE(1));
+    EXPECT_ELEMENTS(mten_redistribute(mten_redistribute(x, mesh, placed("P,R")), mesh, placed("R,R")), 1);
+    EXPECT_ELEMENTS(mten_redistribute(x, mesh, placed("R,R")), 2);
+}
+
+static void a_reduction_merges_with_the_next_move(void **state) {
+    (void)state;
+    mten_tensor *whole = mten_redistribute(filled(MTEN_SHAPE(12), "P(sum)", 2), line, placed("R"));
+    mten_tensor *cut = mten_redistribute(whole, line, placed("S(0)"));
+    expect_ok(mten_sync(context));
+    assert_int_equal(mten_traffic_of(context, NULL, "all_reduce").collectives, 0);
+    assert_int_equal(mten_traffic_of(context, NULL, "reduce_scatter").collectives, ranks > 1);
+    EXPECT_ELEMENTS(mten_amin(cut, MTEN_ALL_DIMS, false), 2);
+}
+
 static void one_gather_serves_neighbouring_ops(void **state) {
     (void)state;
     mten_tensor *x = filled(MTEN_SHAPE(4, 12), "S(0)", 1);
@@ -162,6 +185,8 @@ int test_passes(void) {
         LAZY_TEST(updates_share_one_kernel_and_keep_their_storage),
         LAZY_TEST(common_and_dead_work_is_dropped),
         LAZY_TEST(redistributions_merge_and_cancel),
+        LAZY_TEST(a_merge_keeps_the_order_of_a_sum),
+        LAZY_TEST(a_reduction_merges_with_the_next_move),
         LAZY_TEST(one_gather_serves_neighbouring_ops),
         LAZY_TEST(small_reductions_are_bucketed),
         LAZY_TEST(weights_are_gathered_one_layer_ahead),
