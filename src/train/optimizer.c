@@ -98,11 +98,11 @@ static mten_status check_newcomer(mten_optimizer *optimizer, const char *name, c
                          optimizer->parameters[*twin].name);
 }
 
-static mten_status append(mten_optimizer *optimizer, const struct parameter *parameter) {
+static mten_status append(mten_optimizer *optimizer, const char *name, const struct parameter *parameter) {
     int *index = arena_copy(&optimizer->names, &optimizer->count, 1, sizeof *index);
-    if (!index || !cache_add(&optimizer->by_name, parameter->name, strlen(parameter->name), index) ||
+    if (!index || !cache_add(&optimizer->by_name, name, strlen(name), index) ||
         !cache_add(&optimizer->by_tensor, &parameter->tensor, sizeof parameter->tensor, index)) {
-        cache_remove(&optimizer->by_name, parameter->name, strlen(parameter->name));
+        cache_remove(&optimizer->by_name, name, strlen(name));
         return context_report(optimizer->context, "optimizer_add", FAIL_MEMORY(&optimizer->context->error));
     }
     optimizer->parameters[optimizer->count++] = *parameter;
@@ -164,7 +164,7 @@ mten_status mten_optimizer_add(mten_optimizer *optimizer, const char *name, mten
     TRY(mten_require_grad(parameter));
     added.tensor = mten_tensor_retain(parameter);
     status = make_buffers(optimizer, &added);
-    if (status == MTEN_OK) status = append(optimizer, &added);
+    if (status == MTEN_OK) status = append(optimizer, name, &added);
     if (status != MTEN_OK) release_parameter(&added);
     return status;
 }

@@ -42,8 +42,15 @@ static mten_status launch(const struct stage *stage, enum kernel kernel, const s
                           unsigned dims) {
     struct kernels *kernels = stage->kernels;
     int64_t third = shape_elements(&over->shape) / 3;
-    struct combine_call terms = {MTEN_F32, MTEN_AVG,     3,     third,         over->outputs->data,
-                                 3,        stage->input, third, .own_term = -1};
+    struct combine_call terms = {MTEN_F32,
+                                 MTEN_AVG,
+                                 .divisor = 3,
+                                 .elements = third,
+                                 .to = over->outputs->data,
+                                 .term_count = 3,
+                                 .terms = stage->input,
+                                 .term_stride = third,
+                                 .own_term = -1};
     switch (kernel) {
     case MAP: return kernels->ops->map(kernels, over, &rig.error);
     case REDUCE:
@@ -51,8 +58,8 @@ static mten_status launch(const struct stage *stage, enum kernel kernel, const s
     case SCAN: return kernels->ops->scan(kernels, &(struct scan_call){*over, dims == 2}, NULL, &rig.error);
     case COPY:
         return kernels->ops->copy(kernels, STREAM_COMPUTE, sizeof(float),
-                                  &(struct box_copy){over->shape, over->outputs[0], .from = over->inputs[0]},
-                                  1, &rig.error);
+                                  &(struct box_copy){over->shape, over->outputs[0], over->inputs[0]}, 1,
+                                  &rig.error);
     default: return kernels->ops->combine(kernels, STREAM_COMPUTE, &terms, &rig.error);
     }
 }
@@ -67,7 +74,8 @@ static void compare(const struct stage *stage, enum kernel kernel, mten_shape sh
         rig_check(launch(stage, kernel, &(struct map_call){&stage->map, shape, inputs, &output, NULL}, dims));
     }
     assert_true(!isnan(stage->outputs[0][0]));
-    assert_int_equal(memcmp(stage->outputs[0], (const char *)stage->outputs[1], ROOM * sizeof(float)), 0);
+    const void *one = stage->outputs[0], *many = stage->outputs[1];
+    assert_int_equal(memcmp(one, many, ROOM * sizeof(float)), 0);
 }
 
 static void every_kernel_gives_the_same_bits(void **state) {

@@ -19,9 +19,10 @@ static struct array small_integers(uint64_t *seed, mten_shape shape) {
 static struct array rows_times(const struct array *a, const struct array *b) {
     int64_t depth = b->shape.length[0], columns = b->shape.length[1];
     struct array c = {.shape = MTEN_SHAPE(a->shape.length[0], a->shape.length[1], columns)};
-    for (int64_t i = 0; i < elements_of(c.shape); i++)
+    for (int64_t row = 0; row < c.shape.length[0] * c.shape.length[1]; row++)
         for (int64_t k = 0; k < depth; k++)
-            c.at[i] += a->at[i / columns * depth + k] * b->at[k * columns + i % columns];
+            for (int64_t column = 0; column < columns; column++)
+                c.at[row * columns + column] += a->at[row * depth + k] * b->at[k * columns + column];
     return c;
 }
 
