@@ -2,8 +2,8 @@
 #include "command.h"
 #include "progress.h"
 
+#include "base/slabs.h"
 #include "io/catalog.h"
-#include "io/slabs.h"
 
 #include <stdio.h>
 #include <stdlib.h>

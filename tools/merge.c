@@ -2,10 +2,10 @@
 #include "command.h"
 #include "progress.h"
 
+#include "base/slabs.h"
 #include "io/manifest.h"
 #include "io/safetensors.h"
 #include "io/shared_file.h"
-#include "io/slabs.h"
 
 #include <stdlib.h>
 

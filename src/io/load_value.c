@@ -3,9 +3,9 @@
  * Files are read by pages and verified by blocks, so a rank that wants a few columns of every row would read
  * nearly the whole tensor. The ranks then relay it instead: slab by slab, each reads one long stretch, and
  * they pass the elements on to those who want them. */
+#include "base/slabs.h"
 #include "io/load.h"
 #include "io/shared_file.h"
-#include "io/slabs.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 /* Gets a rank's boxes out of their buffers and into its shard. */
 #include "io/save_job.h"
 
+#include "base/slabs.h"
 #include "io/load.h"
-#include "io/slabs.h"
 
 #include <signal.h>
 #include <stdlib.h>

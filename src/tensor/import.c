@@ -1,5 +1,5 @@
 /* Tensors made from the user's memory, or from any source of boxes. */
-#include "base/util.h"
+#include "base/slabs.h"
 #include "offload/paging.h"
 #include "ops/builder.h"
 #include "tensor/handle.h"
@@ -8,8 +8,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-enum { CHUNK_BYTES = 4 << 20 };
 
 mten_status spec_from_user(const mten_mesh *mesh, mten_dtype dtype, const mten_shape *shape,
                            const mten_placements *placements, struct spec **spec) {
@@ -23,34 +21,19 @@ mten_status spec_from_user(const mten_mesh *mesh, mten_dtype dtype, const mten_s
     return status;
 }
 
-/* The longest run of a box's elements, from the row-major index `first`, that is itself a box of at most
- * `most`. */
-static mten_box chunk_at(const mten_box *box, int64_t first, int64_t most) {
-    mten_box chunk = *box;
-    int64_t strides[MTEN_MAX_DIMS];
-    strides_dense(&box->shape, strides);
-    for (int dim = 0; dim < box->shape.ndim; dim++) {
-        int64_t index = first / strides[dim] % box->shape.length[dim];
-        chunk.start[dim] += index;
-        chunk.shape.length[dim] = clamp_i64(most / strides[dim], 1, box->shape.length[dim] - index);
-    }
-    return chunk;
-}
-
 /* With `lazy` the elements stay on the host until their first use. */
 static mten_status fill(const struct shadow *shadow, const mten_box *box, const struct box_source *source,
                         bool lazy, struct error *error) {
-    int64_t elements = shape_elements(&box->shape), element_bytes = mten_dtype_bytes(shadow->dtype);
-    if (elements == 0) return MTEN_OK;
-    void *staging = malloc((size_t)min_i64(elements * element_bytes, CHUNK_BYTES));
+    int64_t bytes = shape_elements(&box->shape) * mten_dtype_bytes(shadow->dtype);
+    if (bytes == 0) return MTEN_OK;
+    void *staging = malloc((size_t)min_i64(bytes, SLAB_BYTES));
     mten_status status = staging ? MTEN_OK : FAIL_MEMORY(error);
-    for (int64_t first = 0, count; first < elements && status == MTEN_OK; first += count) {
-        mten_box chunk = chunk_at(box, first, CHUNK_BYTES / element_bytes);
-        count = shape_elements(&chunk.shape);
-        status = source->read(source->state, &chunk, staging, error);
+    for (struct slabs slabs = slabs_of(box, shadow->dtype, SLAB_BYTES);
+         status == MTEN_OK && slabs_next(&slabs);) {
+        status = source->read(source->state, &slabs.slab, staging, error);
         if (status == MTEN_OK)
-            status = (lazy ? buffer_seed : buffer_write)(shadow->buffer, first * element_bytes, staging,
-                                                         count * element_bytes, error);
+            status = (lazy ? buffer_seed : buffer_write)(shadow->buffer, slabs.offset, staging, slabs.bytes,
+                                                         error);
     }
     free(staging);
     return status;

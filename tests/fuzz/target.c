@@ -1,9 +1,9 @@
 /* Shows an input to a parser as a file in a scratch folder. */
 #include "fuzz/target.h"
 
+#include "base/slabs.h"
 #include "base/util.h"
 #include "io/manifest.h"
-#include "io/slabs.h"
 
 #include <dirent.h>
 #include <fcntl.h>

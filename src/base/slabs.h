@@ -3,8 +3,8 @@
  *     for (struct slabs slabs = slabs_of(&box, dtype, bytes); slabs_next(&slabs);)
  *         use(&slabs.slab);
  */
-#ifndef IO_SLABS_H
-#define IO_SLABS_H
+#ifndef BASE_SLABS_H
+#define BASE_SLABS_H
 
 #include "base/shape.h"
 #include "base/util.h"
