@@ -119,7 +119,7 @@ static mten_status add_input(struct tape *tape, struct record *record, const str
     mten_tensor *tensor = tensor_at(call, index);
     input->scalar = call->arguments[index].scalar;
     if (!tensor) return MTEN_OK;
-    input->edge = tensor->tape;
+    if (!tape->disabled || index == 0) input->edge = tensor->tape; /* see is_recorded */
     input->stored = spec_retain(tensor_spec(tensor));
     input->seen = spec_retain(call_seen_spec(call, index));
     struct record *source = input->edge.record;
@@ -144,16 +144,25 @@ static mten_status fill_record(struct tape *tape, struct record *record, const s
     return MTEN_OK;
 }
 
-static mten_status before(struct observer *observer, const struct call *call) {
-    struct tape *tape = (struct tape *)observer;
-    if (tape->disabled || !call->op->lower || call->op == &op_detach) return MTEN_OK;
+/* A tensor must keep the shape that its record gives it. So its growth is recorded even with gradients off,
+ * when what is appended counts as a constant. */
+static bool is_recorded(const struct tape *tape, const struct call *call) {
+    if (!call->op->lower || call->op == &op_detach) return false;
+    if (tape->disabled) return op_grows(call->op) && is_tracked(call, 0);
     bool tracked = false;
     for (int i = 0; i < call->count; i++)
         tracked |= is_tracked(call, i);
-    if (!tracked) return MTEN_OK;
+    return tracked;
+}
+
+static mten_status before(struct observer *observer, const struct call *call) {
+    struct tape *tape = (struct tape *)observer;
+    if (!is_recorded(tape, call)) return MTEN_OK;
     struct error *error = &tape->context->error;
     if (call->in_place && is_tracked(call, 0) && !tensor_at(call, 0)->tape.record->op)
-        return FAIL_ARGUMENT(error, "a leaf can be changed in place only with gradients off");
+        return op_grows(call->op)
+                   ? FAIL_ARGUMENT(error, "a leaf must keep the shape and layout of its gradient")
+                   : FAIL_ARGUMENT(error, "a leaf can be changed in place only with gradients off");
     struct record *record = record_create(tape, call->count);
     mten_status status = record ? fill_record(tape, record, call) : FAIL_MEMORY(error);
     if (status == MTEN_OK)

@@ -29,6 +29,19 @@ static void the_tape_keeps_values_as_they_were(void **state) {
     EXPECT_ELEMENTS(mten_grad(x), 2, 4, 6);
 }
 
+static void what_is_appended_with_gradients_off_is_a_constant(void **state) {
+    (void)state;
+    mten_tensor *x = leaf(VECTOR(3)), *cache = mten_growable(x, 0, NULL),
+                *fixed = leaf(mten_growable(VECTOR(1), 0, NULL));
+    expect_ok(mten_context_set_grad(context, false));
+    expect_ok(mten_grow(cache, 2));
+    expect_ok(mten_push(cache, x));
+    expect_refusal(mten_push(fixed, x) != MTEN_OK, "a leaf must keep the shape");
+    expect_ok(mten_context_set_grad(context, true));
+    expect_ok(mten_backward(total(cache)));
+    EXPECT_ELEMENTS(mten_grad(x), 1);
+}
+
 static void mistakes_are_named(void **state) {
     (void)state;
     mten_tensor *x = leaf(VECTOR(1, 2, 3)), *square = mten_mul(x, x);
@@ -142,6 +155,7 @@ int test_tape(void) {
     const struct CMUnitTest tests[] = {
         SCOPED_TEST(gradients_add_up_until_they_are_zeroed),
         SCOPED_TEST(the_tape_keeps_values_as_they_were),
+        SCOPED_TEST(what_is_appended_with_gradients_off_is_a_constant),
         SCOPED_TEST(mistakes_are_named),
         SCOPED_TEST(a_recomputed_region_keeps_only_its_inputs),
         SCOPED_TEST(a_long_tape_needs_no_deep_stack),
