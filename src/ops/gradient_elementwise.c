@@ -125,15 +125,15 @@ static struct term of_cos(const struct backward *b, int input) {
     return MUL(GRAD, UNARY(op_neg, UNARY(op_sin, INPUT(input))));
 }
 
-/* The derivative of x * sigmoid(u), given x * du/dx. */
-static struct term gated(const struct backward *b, struct term u, struct term x_du) {
+/* The derivative of x * sigmoid(u), given du/dx. A saturated gate zeroes x before x * du could overflow. */
+static struct term gated(const struct backward *b, struct term x, struct term u, struct term du) {
     struct term gate = UNARY(op_sigmoid, u);
-    return MUL(gate, ADD(MUL(x_du, SUB(number(1), gate)), number(1)));
+    return ADD(gate, MUL(MUL(MUL(gate, SUB(number(1), gate)), x), du));
 }
 
 static struct term of_silu(const struct backward *b, int input) {
     struct term x = INPUT(input);
-    return MUL(GRAD, gated(b, x, x));
+    return MUL(GRAD, gated(b, x, x, number(1)));
 }
 
 static struct term of_gelu(const struct backward *b, int input) {
@@ -147,8 +147,8 @@ static struct term of_gelu_tanh(const struct backward *b, int input) {
     const double linear = 2 * M_2_SQRTPI * M_SQRT1_2, cubic = 0.044715 * linear;
     struct term x = INPUT(input), square = MUL(x, x);
     struct term u = MUL(x, ADD(MUL(square, number(cubic)), number(linear)));
-    struct term x_du = MUL(x, ADD(MUL(square, number(3 * cubic)), number(linear)));
-    return MUL(GRAD, gated(b, u, x_du));
+    struct term du = ADD(MUL(square, number(3 * cubic)), number(linear));
+    return MUL(GRAD, gated(b, x, u, du));
 }
 
 const struct gradient gradient_sub = {of_sub, {0}};

@@ -33,13 +33,21 @@ static struct term paste(const struct backward *b, struct term base, struct span
     return trace(b, &op_assign, 2, (struct term[]){base, piece}, &window);
 }
 
+/* The dims before `dim` as one, and so those behind it. */
+static mten_shape merged_around(const mten_shape *shape, int dim) {
+    mten_shape merged = MTEN_SHAPE(1, 1, 1);
+    for (int i = 0; i < shape->ndim; i++)
+        merged.length[(i >= dim) + (i > dim)] *= shape->length[i];
+    return merged;
+}
+
 /* Follows each element along the dim with step - 1 zeros, by way of a new dim behind it. */
 static struct term space_out(const struct backward *b, struct term x, int dim, int64_t step) {
     mten_shape shape = *term_shape(&x), spaced = shape;
-    if (shape.ndim == MTEN_MAX_DIMS) {
-        b->tracer->status =
-            FAIL_ARGUMENT(b->tracer->error, "a slice with a step has no gradient in %d dims", MTEN_MAX_DIMS);
-        return (struct term){0};
+    spaced.length[dim] *= step;
+    if (shape.ndim == MTEN_MAX_DIMS) { /* no room for the new dim */
+        shape = merged_around(&shape, dim);
+        dim = 1;
     }
     for (int later = shape.ndim++; later > dim + 1; later--)
         shape.length[later] = shape.length[later - 1];
@@ -48,7 +56,6 @@ static struct term space_out(const struct backward *b, struct term x, int dim, i
     if (!x.spec) return x;
     struct layout room = view_uncut(&x.spec->layout, 1U << (dim + 1));
     room.shape.length[dim + 1] = step;
-    spaced.length[dim] *= step;
     return trace_reshape(b, paste(b, trace_full(b, x.spec->dtype, &room, 0), (struct span){dim + 1, 0, 1}, x),
                          &spaced);
 }

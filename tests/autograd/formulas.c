@@ -31,7 +31,7 @@ static mten_tensor *updated(mten_tensor *x, mten_tensor *y, int which) {
     return parts[1];
 }
 
-enum { OTHER_CASES = 25 };
+enum { OTHER_CASES = 26 };
 
 static mten_tensor *other(int which, mten_tensor *x, mten_tensor *y) {
     switch (which) {
@@ -57,7 +57,8 @@ static mten_tensor *other(int which, mten_tensor *x, mten_tensor *y) {
         return mten_matmul(x, mten_reshape(mten_concat(2, (mten_tensor *[]){y, y}, 0), MTEN_SHAPE(4, 2)));
     case 19: return mten_redistribute(x, line, placed("S(2)"));
     case 20: return mten_redistribute_wait(mten_redistribute_begin(x, line, placed("P")));
-    default: return updated(x, y, which - 21);
+    case 21: return mten_slice(mten_reshape(x, MTEN_SHAPE(1, 2, 1, 3, 1, 2, 2, 1)), 3, 0, 3, 2);
+    default: return updated(x, y, which - 22);
     }
 }
 
@@ -156,8 +157,18 @@ static void kinks_are_as_in_pytorch(void **state) {
     EXPECT_ELEMENTS(grad_of(mten_add(mten_cast(x, MTEN_BF16), filled), x), 1, 1, 1, 1);
 }
 
+static void saturated_gates_have_finite_slopes(void **state) {
+    (void)state;
+    if (on_cuda) skip();
+    mten_tensor *x = leaf(VECTOR(-1e15, 1e15));
+    EXPECT_ELEMENTS(grad_of(mten_silu(x), x), 0, 1);
+    EXPECT_ELEMENTS(grad_of(mten_gelu(x), x), 0, 1);
+    EXPECT_ELEMENTS(grad_of(mten_gelu_tanh(x), x), 0, 1);
+}
+
 int test_formulas(void) {
     const struct CMUnitTest tests[] = {SCOPED_TEST(formulas_match_finite_differences),
-                                       SCOPED_TEST(kinks_are_as_in_pytorch)};
+                                       SCOPED_TEST(kinks_are_as_in_pytorch),
+                                       SCOPED_TEST(saturated_gates_have_finite_slopes)};
     return cmocka_run_group_tests_name("gradient formulas", tests, NULL, NULL);
 }
