@@ -74,10 +74,17 @@ def train(model: torch.nn.Module, data: torch.Tensor) -> list[float]:
     return losses
 
 
-def run_pytorch(folder: Path, path: Path) -> Outcome:
+def load(folder: Path) -> torch.nn.Module:
     model: torch.nn.Module = GPT2LMHeadModel.from_pretrained(folder)
-    model.eval()  # no dropout
-    data = torch.from_numpy(np.fromfile(path, dtype="<u2").astype(np.int64))
+    return model.eval()  # no dropout
+
+
+def read(path: Path) -> torch.Tensor:
+    return torch.from_numpy(np.fromfile(path, dtype="<u2").astype(np.int64))
+
+
+def run_pytorch(folder: Path, path: Path) -> Outcome:
+    model, data = load(folder), read(path)
     with torch.no_grad():
         logits = model(batch_at(data, 0)[0]).logits
         tokens = data[:PROMPT_TOKENS].tolist()
@@ -86,7 +93,14 @@ def run_pytorch(folder: Path, path: Path) -> Outcome:
     return Outcome(logits, tokens, train(model, data))
 
 
-def report(ours: Outcome, theirs: Outcome) -> bool:
+def exact_logits(folder: Path, path: Path) -> torch.Tensor:
+    """In f64, to show how much of a difference is each side's own rounding."""
+    with torch.no_grad():
+        logits: torch.Tensor = load(folder).double()(batch_at(read(path), 0)[0]).logits
+    return logits
+
+
+def report(ours: Outcome, theirs: Outcome, exact: torch.Tensor) -> bool:
     print("step     meshten     PyTorch")
     for step, (a, b) in enumerate(zip(ours.losses, theirs.losses, strict=True)):
         print(f"{step + 1:4}  {a:10.6f}  {b:10.6f}")
@@ -95,6 +109,8 @@ def report(ours: Outcome, theirs: Outcome) -> bool:
     same_tokens = ours.tokens == theirs.tokens
     print(f"Largest difference of a loss: {loss_error:.1e}")
     print(f"Largest difference of a logit: {logit_error:.1e}")
+    for name, outcome in ("meshten", ours), ("PyTorch", theirs):
+        print(f"  {name} from f64: {float((outcome.logits - exact).abs().max()):.1e}")
     print(f"Largest magnitude of a logit: {float(theirs.logits.abs().max()):.0f}")
     print(f"Greedy tokens: {'the same' if same_tokens else 'DIFFERENT'}")
     return loss_error <= TOLERANCE and logit_error <= TOLERANCE and same_tokens
@@ -108,8 +124,9 @@ def main() -> int:
     arguments = parser.parse_args()
     if not arguments.command:
         parser.error("the command that starts gpt2 must follow")
-    ours = run_example(arguments.command, arguments.model, arguments.tokens)
-    return 0 if report(ours, run_pytorch(arguments.model, arguments.tokens)) else 1
+    files = arguments.model, arguments.tokens
+    ours = run_example(arguments.command, *files)
+    return 0 if report(ours, run_pytorch(*files), exact_logits(*files)) else 1
 
 
 if __name__ == "__main__":
