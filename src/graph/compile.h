@@ -26,6 +26,11 @@ static inline int64_t batch_leaf_bytes(const struct batch *batch, int leaf) {
     return buffer ? buffer_bytes(buffer) : 0;
 }
 
+static inline bool batch_leaf_is_dense(const struct batch *batch, int leaf) {
+    const struct shadow *shadow = &batch->values[leaf]->shadow;
+    return !shadow->buffer || strides_are_dense(&shadow->shape, shadow->strides);
+}
+
 /* Whether anything but the batch's own nodes holds a result. */
 static inline bool value_is_kept(const struct value *value) {
     return value->references > 1 + value->reads;

@@ -136,7 +136,8 @@ static void set_limits(const struct engine *engine, struct batch *batch) {
 }
 
 /* The structure of a batch: its recipes, how they are wired, and which results are kept. Scalars are no part
- * of it. Under a budget, what can be fused also depends on the room and on the leaves' buffers. */
+ * of it. What can be fused also depends on which leaves are dense, and under a budget on the room and on
+ * their buffers. */
 static size_t write_key(const struct batch *batch, int64_t *key) {
     size_t count = 0;
     for (int i = 0; i < batch->node_count; i++) {
@@ -148,8 +149,9 @@ static size_t write_key(const struct batch *batch, int64_t *key) {
             key[count++] = value_is_kept(node->results[j]);
     }
     if (batch->room_bytes > 0) key[count++] = batch->room_bytes;
-    for (int i = 0; batch->room_bytes > 0 && i < batch->leaf_count; i++)
-        key[count++] = batch_leaf_bytes(batch, i);
+    for (int i = 0; i < batch->leaf_count; i++)
+        key[count++] =
+            2 * (batch->room_bytes > 0 ? batch_leaf_bytes(batch, i) : 0) + batch_leaf_is_dense(batch, i);
     return count * sizeof *key;
 }
 

@@ -1,6 +1,7 @@
 /* The fusion pass. In program order, each map, reduction or scan absorbs the maps that make its inputs, which
  * so sink to its place. Every rounding stays, so fused code gives the same bits. */
 #include "graph/footprint.h"
+#include "graph/order.h"
 
 #include <string.h>
 
@@ -16,6 +17,7 @@ struct fusion {
     int *readers;   /* for each slot, how many actions read it; a result counts as one */
     bool *pinned;   /* for each action: it has a reader that did not absorb it, so it cannot sink */
     bool *absorbed; /* for each action */
+    bool *dense;    /* for each slot */
     int64_t *costs; /* for each slot; NULL with no budget */
     int64_t room_bytes;
 };
@@ -172,6 +174,9 @@ static bool absorb_one(struct fusion *fusion, int index, struct kernel *kernel) 
             !shape_equal(&actions[from].map->shape, &kernel->code.shape))
             continue;
         struct kernel maker = kernel_of(&actions[from]), both;
+        if (actions[index].kind != ACTION_MAP &&
+            !order_is_kept(fusion->recipe, fusion->dense, actions[index].kind, &maker.code, &kernel->code))
+            continue;
         if (!merge(fusion, &maker, kernel, actions[index].kind == ACTION_MAP ? MAP_MAX_OUTPUTS : 1, &both))
             continue;
         if (fusion->costs &&
@@ -212,6 +217,7 @@ mten_status pass_fuse(struct joiner *joiner) {
                             .absorbed = arena_take(&builder->scratch, (size_t)count, sizeof(bool))};
     if (!fusion.readers || !fusion.pinned || !fusion.absorbed) return FAIL_MEMORY(builder->error);
     TRY(footprint_of_slots(joiner, &fusion.costs));
+    TRY(order_find_dense(joiner, &fusion.dense));
     TRY(join_trace_slots(joiner, &fusion.makers, &first_readers));
     for (int i = 0; i < recipe->result_count; i++)
         fusion.readers[recipe->results[i]]++;

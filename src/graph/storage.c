@@ -21,11 +21,7 @@ mten_status run_view(struct frame *frame, const struct backend *backend, const s
     const struct shadow *input = &frame->shadows[action->inputs[0]];
     const struct window *window = &action->view;
     struct shadow view = part_of(input, window->start, &frame_spec(frame, action->outputs[0])->box.shape);
-    for (int dim = 0; dim < view.shape.ndim; dim++) {
-        int64_t step =
-            view.shape.length[dim] > 1 ? window->step[dim] : 1; /* a step past the end may be huge */
-        view.strides[dim] = window->from[dim] < 0 ? 0 : input->strides[window->from[dim]] * step;
-    }
+    window_strides(window, &view.shape, input->strides, view.strides);
     frame->shadows[action->outputs[0]] = shadow_share(&view);
     return MTEN_OK;
 }

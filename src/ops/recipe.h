@@ -55,6 +55,15 @@ struct window {
     int64_t start[MTEN_MAX_DIMS];
 };
 
+/* The strides of a view of this shape, from those of its input. */
+static inline void window_strides(const struct window *window, const mten_shape *shape, const int64_t *input,
+                                  int64_t *strides) {
+    for (int dim = 0; dim < shape->ndim; dim++) {
+        int64_t step = shape->length[dim] > 1 ? window->step[dim] : 1; /* a step past the end may be huge */
+        strides[dim] = window->from[dim] < 0 ? 0 : input[window->from[dim]] * step;
+    }
+}
+
 struct fused_action {
     struct fused_options options;
     int eps_operand; /* 0 for none */

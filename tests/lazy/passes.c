@@ -49,6 +49,31 @@ static void a_chain_fuses_into_a_reduction(void **state) {
     EXPECT_ELEMENTS(mten_slice(total, 0, 0, 12, 11), 60, 60);
 }
 
+static void expect_one_sum_either_way(mten_tensor *a, mten_tensor *b, mten_dtype dtype, mten_dims dims,
+                                      int kernels) {
+    settle();
+    mten_scope scope = mten_scope_begin(context);
+    mten_tensor *fused = only(scope, mten_sum(mten_cast(mten_mul(a, b), dtype), dims, false));
+    expect_ok(mten_sync(context));
+    assert_int_equal(counter("kernels"), kernels);
+    mten_tensor *terms = mten_cast(mten_mul(a, b), dtype);
+    expect_ok(mten_sync(context));
+    expect_same_bits(fused, mten_sum(terms, dims, false));
+}
+
+/* A budget, or a handle that one rank keeps, decides whether a product is fused into its sum. */
+static void fusion_keeps_the_order_of_a_sum(void **state) {
+    (void)state;
+    mten_tensor *x = mten_randn(line, MTEN_F64, MTEN_SHAPE(53, 53), placed("R"), 1);
+    mten_tensor *row = mten_randn(line, MTEN_F64, MTEN_SHAPE(53), placed("R"), 2);
+    mten_tensor *turned = mten_transpose(x, 0, 1);
+    expect_one_sum_either_way(x, x, MTEN_F32, MTEN_DIMS(1), 1);
+    expect_one_sum_either_way(turned, x, MTEN_F64, MTEN_DIMS(1), 2);
+    if (on_cuda) return; /* the double compiles each kernel */
+    expect_one_sum_either_way(x, row, MTEN_F64, MTEN_DIMS(1), 1);
+    expect_one_sum_either_way(x, row, MTEN_F64, MTEN_ALL_DIMS, 2);
+}
+
 static void updates_share_one_kernel_and_keep_their_storage(void **state) {
     (void)state;
     mten_tensor *p = filled(MTEN_SHAPE(1200), "S(0)", 1), *m = filled(MTEN_SHAPE(1200), "S(0)", 2);
@@ -182,6 +207,7 @@ int test_passes(void) {
     const struct CMUnitTest tests[] = {
         LAZY_TEST(a_chain_is_one_kernel_with_no_temporary),
         LAZY_TEST(a_chain_fuses_into_a_reduction),
+        LAZY_TEST(fusion_keeps_the_order_of_a_sum),
         LAZY_TEST(updates_share_one_kernel_and_keep_their_storage),
         LAZY_TEST(common_and_dead_work_is_dropped),
         LAZY_TEST(redistributions_merge_and_cancel),

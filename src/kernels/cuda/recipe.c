@@ -64,9 +64,13 @@ int recipe_width(const struct recipe *recipe) {
     if (recipe->kind == RECIPE_COMBINE)
         return (int)(ACCESS_BYTES / mten_dtype_bytes((mten_dtype)recipe->dtype));
 
-    /* The widest element fills one access, so every view is coalesced. A reduction seldom writes. */
+    /* The width sets the order of a float sum, which must not depend on what was fused into it. */
     const struct map *map = &recipe->map;
     bool reduces = recipe->kind == RECIPE_REDUCE;
+    if (reduces && dtype_is_float(output_dtype(map, 0)))
+        return (int)min_i64(ACCESS_BYTES / mten_dtype_bytes(output_dtype(map, 0)), MAX_REDUCE_WIDTH);
+
+    /* The widest element fills one access, so every view is coalesced. A reduction seldom writes. */
     int64_t bytes[ITERATION_MAX_VIEWS] = {0}, widest = reduces ? ACCESS_BYTES / MAX_REDUCE_WIDTH : 1;
     recipe_view_bytes(recipe, bytes);
     for (int view = 0; view < map->input_count + (reduces ? 0 : map->output_count); view++)

@@ -1,0 +1,97 @@
+/* Which fusions keep the order of a sum. */
+#include "graph/order.h"
+
+#include "base/util.h"
+
+#include <string.h>
+
+static bool view_stays_dense(const struct recipe *recipe, const struct action *action) {
+    const mten_shape *shape = &recipe->slots[action->outputs[0]].spec->box.shape;
+    int64_t input[MTEN_MAX_DIMS] = {0}, strides[MTEN_MAX_DIMS] = {0};
+    strides_dense(&recipe->slots[action->inputs[0]].spec->box.shape, input);
+    window_strides(&action->view, shape, input, strides);
+    return strides_are_dense(shape, strides);
+}
+
+static bool makes_dense(const struct recipe *recipe, const struct action *action, const bool *dense) {
+    switch (action->kind) {
+    case ACTION_MOVE:
+    case ACTION_BEGIN:
+    case ACTION_WAIT: return !action->move.plan->is_view;
+    case ACTION_RESHAPE:
+    case ACTION_PASTE: return dense[action->inputs[0]];
+    case ACTION_FUSED: return !fused_is_attention(&action->fused.options);
+    case ACTION_VIEW: return dense[action->inputs[0]] && view_stays_dense(recipe, action);
+    case ACTION_APPEND: return false;
+    default: return true;
+    }
+}
+
+mten_status order_find_dense(struct joiner *joiner, bool **dense) {
+    const struct recipe *recipe = joiner->builder.recipe;
+    bool *all = *dense = arena_take(&joiner->builder.scratch, (size_t)recipe->slot_count, sizeof *all);
+    if (!all) return FAIL_MEMORY(joiner->builder.error);
+    for (int slot = 0; slot < joiner->batch->leaf_count; slot++)
+        all[slot] = batch_leaf_is_dense(joiner->batch, slot);
+    for (const struct action *action = recipe->actions; action < recipe->actions + recipe->action_count;
+         action++)
+        for (int i = 0; i < action->output_count; i++)
+            all[action->outputs[i]] = makes_dense(recipe, action, all);
+    return MTEN_OK;
+}
+
+/* The strides of an input over the map's shape. False if they are not known before the run. */
+static bool find_strides(const struct recipe *recipe, const bool *dense, const struct map_action *code,
+                         const struct map_input *input, int64_t *strides) {
+    if (input->input < 0) {
+        memcpy(strides, input->index.strides, sizeof input->index.strides);
+        return true;
+    }
+    const mten_shape *own = &recipe->slots[input->input].spec->box.shape;
+    int64_t stride = 1;
+    for (int dim = code->shape.ndim - 1, from = own->ndim - 1; dim >= 0; dim--, from--) {
+        bool repeats = from < 0 || own->length[from] != code->shape.length[dim];
+        strides[dim] = repeats ? 0 : stride;
+        if (!repeats) stride *= own->length[from];
+    }
+    return dense[input->input];
+}
+
+static bool is_row_major(const mten_shape *shape, const int64_t *strides) {
+    int64_t outer = INT64_MAX;
+    for (int dim = 0; dim < shape->ndim; dim++) {
+        if (shape->length[dim] == 1 || strides[dim] == 0) continue;
+        if (strides[dim] > outer) return false;
+        outer = strides[dim];
+    }
+    return true;
+}
+
+/* Whether neighbouring dims that are both folded, or both kept, can be one loop. */
+static bool merges_as_dense(const mten_shape *shape, unsigned folded, const int64_t *strides) {
+    for (int dim = 0, outer = -1; dim < shape->ndim; dim++) {
+        if (shape->length[dim] == 1) continue;
+        if (outer >= 0 && has_bit(folded, outer) == has_bit(folded, dim) &&
+            strides[outer] != strides[dim] * shape->length[dim])
+            return false;
+        outer = dim;
+    }
+    return true;
+}
+
+bool order_is_kept(const struct recipe *recipe, const bool *dense, enum action_kind kind,
+                   const struct map_action *maker, const struct map_action *reader) {
+    if (!dtype_is_float((mten_dtype)reader->map.instructions[reader->map.outputs[0]].dtype)) return true;
+    const mten_shape *shape = &reader->shape;
+    unsigned folded = kind == ACTION_SCAN ? 1U << reader->dim : reader->dims;
+    int64_t strides[MTEN_MAX_DIMS] = {0};
+    for (int i = 0; i < reader->map.input_count; i++)
+        if (!find_strides(recipe, dense, reader, &reader->inputs[i], strides) ||
+            !is_row_major(shape, strides))
+            return false;
+    for (int i = 0; i < maker->map.input_count; i++)
+        if (!find_strides(recipe, dense, maker, &maker->inputs[i], strides) ||
+            !is_row_major(shape, strides) || !merges_as_dense(shape, folded, strides))
+            return false;
+    return true;
+}
