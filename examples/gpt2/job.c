@@ -1,7 +1,10 @@
 /* Output and agreement. What only one rank may know must be shared before any rank acts on it. */
 #include "job.h"
 
+#include <errno.h>
 #include <stdarg.h>
+#include <string.h>
+#include <unistd.h>
 
 void say(const mten_context *context, const char *format, ...) {
     if (mten_context_rank(context) > 0) return;
@@ -43,4 +46,10 @@ bool all_have_read(mten_context *context, const char *path, const char *cause) {
     double failed = cause != NULL;
     if (!take_largest(context, 1, &failed)) return false;
     return failed == 0 || fail(context, "cannot read %s: %s", path, cause ? cause : "another rank failed to");
+}
+
+bool all_can_write_in(mten_context *context, const char *folder) {
+    double cause = access(folder, W_OK | X_OK) == 0 ? 0 : errno;
+    if (!take_largest(context, 1, &cause)) return false;
+    return cause == 0 || fail(context, "cannot write in %s: %s", folder, strerror((int)cause));
 }

@@ -17,4 +17,7 @@ bool take_largest(mten_context *context, int count, double *values);
 /* Collective, after each rank has tried to read a file. `cause` is why this one could not, or NULL. */
 bool all_have_read(mten_context *context, const char *path, const char *cause);
 
+/* Collective. Fails unless every rank may make files in the folder. */
+bool all_can_write_in(mten_context *context, const char *folder);
+
 #endif

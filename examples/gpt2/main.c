@@ -11,6 +11,7 @@
 #include "weights.h"
 
 #include <inttypes.h>
+#include <libgen.h>
 #include <limits.h>
 #include <math.h>
 #include <signal.h>
@@ -144,11 +145,20 @@ static bool show_results(const struct run *run) {
     return text && (!options->dump || dump(run, "sample.npy", text));
 }
 
+/* A mistyped folder should cost no training. */
+static bool check_outputs(mten_context *context, const struct options *options) {
+    if (options->dump && !all_can_write_in(context, options->dump)) return false;
+    if (!options->save) return true;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s", options->save);
+    return all_can_write_in(context, dirname(path));
+}
+
 static bool set_up(struct run *run) {
     const struct options *options = &run->options;
     mten_context *context = run->context;
     bool is_text = !options->model;
-    if (!sharding_choose(context, options, &run->sharding) ||
+    if (!check_outputs(context, options) || !sharding_choose(context, options, &run->sharding) ||
         !tokens_open(context, options->data, is_text, &run->data) ||
         (options->prompt && !tokens_open(context, options->prompt, is_text, &run->prompt)))
         return false;

@@ -23,3 +23,5 @@ refused 1 'cannot read missing: No such file' missing
 refused 1 'but a batch needs 64001' text --batch 1000
 refused 1 'the heads must divide the width' text --heads 3
 refused 1 'nowhere' text --resume nowhere
+refused 1 'cannot write in nowhere: No such file' text --save nowhere/run
+refused 1 'cannot write in nowhere: No such file' text --dump nowhere
