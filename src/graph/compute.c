@@ -91,7 +91,9 @@ static mten_status list_operands(struct frame *frame, const struct backend *back
         operands->shadows[at] = shadow;
         operands->accesses[at] =
             (struct access){shadow->buffer, donor >= 0 ? ACCESS_UPDATE : ACCESS_OVERWRITE, NULL};
-        operands->views[at] = shadow_view(shadow, NULL);
+        operands->views[at].data = NULL;
+        operands->views[at].origin = 0;
+        memcpy(operands->views[at].strides, shadow->strides, sizeof shadow->strides);
     }
     operands->count = at;
     return MTEN_OK;

@@ -200,8 +200,8 @@ struct argument scalar_argument(mten_scalar scalar) {
     return (struct argument){.scalar = scalar};
 }
 
-static mten_tensor *call_two(const struct op *op, struct argument a, struct argument b) {
-    return call_one(NULL, &(struct call){.op = op, .count = 2, .arguments = (struct argument[]){a, b}});
+static mten_tensor *call_two(const struct op *op, const struct argument *arguments) {
+    return call_one(NULL, &(struct call){.op = op, .count = 2, .arguments = arguments});
 }
 
 mten_tensor *call_unary(const struct op *op, mten_tensor *x, const struct attributes *attributes) {
@@ -211,15 +211,15 @@ mten_tensor *call_unary(const struct op *op, mten_tensor *x, const struct attrib
 }
 
 mten_tensor *call_binary(const struct op *op, mten_tensor *a, mten_tensor *b) {
-    return call_two(op, (struct argument){.tensor = a}, (struct argument){.tensor = b});
+    return call_two(op, (struct argument[]){{.tensor = a}, {.tensor = b}});
 }
 
 mten_tensor *call_scalar_second(const struct op *op, mten_tensor *a, mten_scalar b) {
-    return call_two(op, (struct argument){.tensor = a}, scalar_argument(b));
+    return call_two(op, (struct argument[]){{.tensor = a}, scalar_argument(b)});
 }
 
 mten_tensor *call_scalar_first(const struct op *op, mten_scalar a, mten_tensor *b) {
-    return call_two(op, scalar_argument(a), (struct argument){.tensor = b});
+    return call_two(op, (struct argument[]){scalar_argument(a), {.tensor = b}});
 }
 
 mten_status call_in_place(const struct op *op, mten_tensor *target, struct argument source,
