@@ -32,8 +32,9 @@ static mten_status check_name(mten_context *context, const char *name) {
     struct error *error = &context->error;
     if (!name || !*name || strlen(name) >= NAME_BYTES)
         return FAIL_ARGUMENT(error, "the name must have 1 to %d bytes", NAME_BYTES - 1);
-    bool in_place, taken = op_find(name, &in_place) || customs_find(context, name);
-    return taken ? FAIL_ARGUMENT(error, "there is an op named \"%s\" already", name) : MTEN_OK;
+    /* A built-in op's name is allowed, or each new built-in could break a user's program. */
+    return customs_find(context, name) ? FAIL_ARGUMENT(error, "there is an op named \"%s\" already", name)
+                                       : MTEN_OK;
 }
 
 static mten_status check_parameter(const mten_parameter *parameter, const struct mesh *mesh, bool output,
