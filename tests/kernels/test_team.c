@@ -57,9 +57,10 @@ static mten_status launch(const struct stage *stage, enum kernel kernel, const s
         return kernels->ops->reduce(kernels, &(struct reduce_call){*over, dims, MTEN_SUM}, NULL, &rig.error);
     case SCAN: return kernels->ops->scan(kernels, &(struct scan_call){*over, dims == 2}, NULL, &rig.error);
     case COPY:
-        return kernels->ops->copy(kernels, STREAM_COMPUTE, sizeof(float),
-                                  &(struct box_copy){over->shape, over->outputs[0], over->inputs[0]}, 1,
-                                  &rig.error);
+        return kernels->ops->copy(
+            kernels, STREAM_COMPUTE, sizeof(float),
+            &(struct box_copy){.shape = over->shape, .to = over->outputs[0], .from = over->inputs[0]}, 1,
+            &rig.error);
     default: return kernels->ops->combine(kernels, STREAM_COMPUTE, &terms, &rig.error);
     }
 }
