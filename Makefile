@@ -3,6 +3,7 @@
 #   make            build everything into $(BUILD)
 #   make demo       multiply sharded matrices on $(RANKS) ranks; pass flags as DEMO_FLAGS='--size 2048'
 #   make test       run the tests; choose some with CTEST_FLAGS='-R npy'
+#   make test-hosts run a job across two network namespaces, and cut their link; skipped without root
 #   make compare    time meshten beside PyTorch and JAX, if $(PYTHON) has them; CASES='gather chain' ROUNDS=1
 #   make gpu-check  test and time the CUDA back end on a real GPU; GPU_CHECK_FLAGS=--help lists its flags
 #   make gpu-pack   pack what gpu-check needs on a machine with no network and no MPI
@@ -20,7 +21,7 @@ ROUNDS ?= 3
 CASES ?=
 GPU_CHECK_FLAGS ?=
 
-.PHONY: all configure demo test compare gpu-check gpu-pack lint format clean
+.PHONY: all configure demo test test-hosts compare gpu-check gpu-pack lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -36,6 +37,11 @@ demo: configure
 
 test: all
 	ctest --test-dir '$(BUILD)' --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
+
+test-hosts: configure
+	cmake --build '$(BUILD)' --parallel $(JOBS) --target test_hosts
+	@if [ "$$(id -u)" -eq 0 ]; then scripts/install-dependencies hosts; fi
+	tests/hosts/run '$(BUILD)/bin/test_hosts'
 
 # It builds for itself, since the machine may have only the packed dependencies.
 gpu-check:
