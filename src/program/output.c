@@ -3,6 +3,7 @@
 
 #include "base/util.h"
 #include "comm/comm.h"
+#include "device/cpu/host_room.h"
 #include "program/json_text.h"
 #include "program/parts.h"
 #include "tensor/handle.h"
@@ -27,9 +28,13 @@ static mten_status end_line(const struct output *output, struct text *line, stru
     return complete ? MTEN_OK : FAIL_MEMORY(error);
 }
 
-/* Collective. A view can be far larger than any memory, so a failure here must leave the context usable. */
+/* Collective. A view can be far larger than any memory, so a failure here must leave the context usable.
+ * The kernel may grant more than it can back, and the text takes several times the room of the elements. */
 static mten_status take_room(mten_context *context, int64_t count, int64_t bytes, char **room) {
-    *room = calloc((size_t)max_i64(count, 1), (size_t)max_i64(bytes, 1));
+    enum { SMALL_BYTES = 1 << 20, TEXT_FACTOR = 16 };
+    int64_t most = SMALL_BYTES / max_i64(bytes, 1);
+    if (count > most) most = host_room_bytes() / TEXT_FACTOR / max_i64(bytes, 1);
+    *room = count <= most ? calloc((size_t)max_i64(count, 1), (size_t)max_i64(bytes, 1)) : NULL;
     mten_status status = MTEN_OK;
     if (!*room) status = FAIL_ARGUMENT(&context->error, "print: the tensor does not fit in host memory");
     mten_status agreed = comm_agree(context->comm, status, &context->error);

@@ -2,25 +2,28 @@
 #include "device/device.h"
 
 #include "base/util.h"
+#include "device/cpu/host_room.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
 
 enum {
     ALIGNMENT_BYTES = 256,
     MAPPED_BYTES =
         128 << 10, /* from this size a block is a mapping, so freeing it lowers the resident size */
-    HUGE_PAGE_BYTES = 2 << 20
+    HUGE_PAGE_BYTES = 2 << 20,
+    LEAST_RIVALS = 16,
+    STRIDE_BYTES = 32 << 20 /* how much is taken between two looks at the room that is left */
 };
 
 struct cpu_device {
     struct device device;
-    int64_t machine_bytes; /* memory and swap */
+    int64_t unchecked_bytes; /* taken since the last look */
+    int64_t rivals;          /* how many ranks the machine may well have */
     int64_t page_bytes;
 };
 
@@ -52,21 +55,47 @@ static void *map_pages(int64_t bytes, int64_t page_bytes) {
     return base + lead;
 }
 
+/* A kernel that overcommits grants what it cannot back, and kills the process that touches it. */
+static mten_status check_room(int64_t bytes, int64_t backed_bytes, int64_t *room_bytes, struct error *error) {
+    *room_bytes = max_i64(host_room_bytes() - STRIDE_BYTES, 0);
+    if (bytes - backed_bytes <= *room_bytes) return MTEN_OK;
+    return FAIL(error, MTEN_ERROR_MEMORY,
+                "out of host memory: %" PRId64 " bytes are needed, and the machine has %" PRId64 " to spare",
+                bytes, *room_bytes + backed_bytes);
+}
+
+/* The ranks of a machine ask at the same moment, and each sees the same room. So a block that may not fit
+ * once for each of them is touched now, a stride at a time, for as long as the rest of it still has room. */
+static mten_status back_pages(const struct cpu_device *cpu, char *block, int64_t bytes, struct error *error) {
+    for (int64_t at = 0, room_bytes; at < bytes;) {
+        TRY(check_room(bytes, at, &room_bytes, error));
+        for (int64_t end = min_i64(at + STRIDE_BYTES, bytes); at < end; at += cpu->page_bytes)
+            block[at] = 0;
+    }
+    return MTEN_OK;
+}
+
 static mten_status cpu_allocate(struct device *device, enum space space, int64_t bytes, void **address,
                                 struct error *error) {
-    const struct cpu_device *cpu = (const struct cpu_device *)device;
+    struct cpu_device *cpu = (struct cpu_device *)device;
     if (space != SPACE_HOST || bytes < 0)
         return FAIL_ARGUMENT(error, "the CPU cannot give %" PRId64 " bytes of space %d", bytes, (int)space);
-    /* A kernel that overcommits would grant this, and kill the process when it is touched. */
-    if (bytes > cpu->machine_bytes)
-        return FAIL(error, MTEN_ERROR_MEMORY,
-                    "out of host memory: %" PRId64 " bytes are needed, and the machine has %" PRId64, bytes,
-                    cpu->machine_bytes);
+    int64_t room_bytes = INT64_MAX;
+    if (bytes >= STRIDE_BYTES - cpu->unchecked_bytes) {
+        TRY(check_room(bytes, 0, &room_bytes, error));
+        cpu->unchecked_bytes = 0;
+    } else {
+        cpu->unchecked_bytes += bytes;
+    }
     *address = bytes >= MAPPED_BYTES
                    ? map_pages(bytes, cpu->page_bytes)
                    : aligned_alloc(ALIGNMENT_BYTES, (size_t)round_up(max_i64(bytes, 1), ALIGNMENT_BYTES));
-    if (*address) return MTEN_OK;
-    return FAIL(error, MTEN_ERROR_MEMORY, "out of host memory: %" PRId64 " more bytes are needed", bytes);
+    if (!*address)
+        return FAIL(error, MTEN_ERROR_MEMORY, "out of host memory: %" PRId64 " more bytes are needed", bytes);
+    if (bytes < MAPPED_BYTES || bytes <= room_bytes / cpu->rivals) return MTEN_OK;
+    mten_status status = back_pages(cpu, *address, bytes, error);
+    if (status != MTEN_OK) munmap(*address, (size_t)bytes);
+    return status;
 }
 
 static void cpu_free(struct device *device, enum space space, void *address, int64_t bytes) {
@@ -151,10 +180,7 @@ mten_status cpu_device_create(struct device **device, struct error *error) {
     cpu->device.ops = &cpu_ops;
     cpu->device.kind = MTEN_DEVICE_CPU;
     read_name(cpu->device.name, sizeof cpu->device.name);
-    struct sysinfo machine;
-    cpu->machine_bytes = sysinfo(&machine) == 0
-                             ? ((int64_t)machine.totalram + (int64_t)machine.totalswap) * machine.mem_unit
-                             : INT64_MAX / 2;
+    cpu->rivals = max_i64(sysconf(_SC_NPROCESSORS_ONLN), LEAST_RIVALS);
     cpu->page_bytes = sysconf(_SC_PAGESIZE);
     *device = &cpu->device;
     return MTEN_OK;
