@@ -4,8 +4,8 @@
 /* Names are users' text, so in Graphviz they are escaped. */
 static void write_name(const struct node *node, bool dot, struct text *text) {
     for (const char *c = node->origin.name; *c; c++)
-        text_add(text, "%s%c", dot && (*c == '"' || *c == '\\') ? "\\" : "",
-                 (unsigned char)*c < ' ' ? '?' : *c);
+        text_add(text, "%s%c%s", dot && (*c == '"' || *c == '\\') ? "\\" : "",
+                 (unsigned char)*c < ' ' ? '?' : *c, dot && *c == '&' ? "amp;" : "");
     if (node->in_place && node->op->form == FORM_BOTH) text_add(text, "_");
 }
 

@@ -5,20 +5,33 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The bytes of the space there, or 0. A no-break space and a byte-order mark come with pasted text, unseen.
+ */
+static size_t space_at(const char *text) {
+    if (strncmp(text, "\xc2\xa0", 2) == 0) return 2;
+    if (strncmp(text, "\xef\xbb\xbf", 3) == 0) return 3;
+    return *text && strchr(" \t\r\n", *text);
+}
+
 static void skip_spaces(const char **cursor) {
-    *cursor += strspn(*cursor, " \t\r\n");
+    for (size_t bytes; (bytes = space_at(*cursor)) > 0;)
+        *cursor += bytes;
 }
 
 static bool is_digit(char c) {
     return c >= '0' && c <= '9';
 }
 
-static int lower_case(char c) {
+int scan_lower_case(char c) {
     return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
 }
 
 static bool starts_name(char c) {
-    return (lower_case(c) >= 'a' && lower_case(c) <= 'z') || c == '_' || (unsigned char)c >= 0x80;
+    return (scan_lower_case(c) >= 'a' && scan_lower_case(c) <= 'z') || c == '_' || (unsigned char)c >= 0x80;
+}
+
+static bool continues_name(const char *text) {
+    return (starts_name(*text) || is_digit(*text) || *text == '-' || *text == '.') && !space_at(text);
 }
 
 bool scan_at_end(const char **cursor) {
@@ -28,7 +41,7 @@ bool scan_at_end(const char **cursor) {
 
 bool scan_char(const char **cursor, char wanted) {
     skip_spaces(cursor);
-    if (lower_case(**cursor) != wanted) return false;
+    if (scan_lower_case(**cursor) != wanted) return false;
     ++*cursor;
     return true;
 }
@@ -38,7 +51,7 @@ size_t scan_name(const char **cursor) {
     const char *name = *cursor;
     if (!starts_name(*name)) return 0;
     size_t length = 1;
-    while (starts_name(name[length]) || is_digit(name[length]) || name[length] == '-' || name[length] == '.')
+    while (continues_name(name + length))
         length++;
     *cursor += length;
     return length;
@@ -50,7 +63,7 @@ bool scan_word(const char **cursor, const char *word) {
     if (length != strlen(word)) return false;
     const char *name = end - length;
     for (size_t i = 0; i < length; i++)
-        if (lower_case(name[i]) != lower_case(word[i])) return false;
+        if (scan_lower_case(name[i]) != scan_lower_case(word[i])) return false;
     *cursor = end;
     return true;
 }

@@ -25,4 +25,6 @@ mten_status scan_integer(const char **cursor, const char *what, int64_t low, int
 /* Fails with "expected <what> at ...", quoting the text at the cursor. */
 mten_status scan_expected(const char *cursor, const char *what, struct error *error);
 
+int scan_lower_case(char c);
+
 #endif

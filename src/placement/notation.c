@@ -88,11 +88,19 @@ static mten_status parse_placement(const char **cursor, struct arena *arena, mte
 static mten_status parse_list(const char *cursor, struct arena *arena, mten_placements *placements,
                               struct error *error) {
     *placements = (mten_placements){0};
+    /* Python prints "[R, R]", "(R, R)" and "(R,)". */
+    char closer = '\0';
+    if (scan_char(&cursor, '['))
+        closer = ']';
+    else if (scan_char(&cursor, '('))
+        closer = ')';
     do {
+        if (closer && placements->count > 0 && scan_char(&(const char *){cursor}, closer)) break;
         if (placements->count == MTEN_MAX_AXES)
             return FAIL_ARGUMENT(error, "a mesh has at most %d axes", MTEN_MAX_AXES);
         TRY(parse_placement(&cursor, arena, &placements->axis[placements->count++], error));
     } while (scan_char(&cursor, ','));
+    if (closer) TRY(expect(&cursor, closer, error));
     return scan_at_end(&cursor) ? MTEN_OK : scan_expected(cursor, "\",\"", error);
 }
 

@@ -4,8 +4,8 @@
 
 #include "placement/layout.h"
 
-/* Takes spaces and any letter case, the words Shard, Replicate and Partial, and P alone for P(sum). Lengths
- * are taken from `arena`. */
+/* Takes spaces and any letter case, brackets round the list, the words Shard, Replicate and Partial, and P
+ * alone for P(sum). Lengths are taken from `arena`. */
 mten_status placements_parse(const char *text, struct arena *arena, mten_placements *placements,
                              struct error *error);
 

@@ -3,6 +3,7 @@
 
 #include "base/dtype.h"
 #include "kernels/kernels.h"
+#include "mesh/scan.h"
 #include "placement/notation.h"
 
 #include <inttypes.h>
@@ -25,22 +26,39 @@ mten_status field_bool(const json_t *json, bool *value, struct error *error) {
 }
 
 mten_status field_int(const json_t *json, int64_t *value, struct error *error) {
-    if (!json_is_integer(json)) return refuse(json, "an integer", error);
-    *value = json_integer_value(json);
+    /* Some writers put a point in every number. From 2^53 on, such a number may have been rounded. */
+    double real = json_real_value(json);
+    bool whole = json_is_real(json) && real == trunc(real) && fabs(real) < 0x1p53;
+    if (!whole && !json_is_integer(json)) return refuse(json, "an integer", error);
+    *value = whole ? (int64_t)real : json_integer_value(json);
     return MTEN_OK;
 }
 
 mten_status field_name(const json_t *json, struct arena *arena, const char **name, struct error *error) {
     if (!json_is_string(json)) return refuse(json, "a name", error);
     size_t bytes = json_string_length(json) + 1;
+    if (bytes > FIELD_NAME_BYTES)
+        return FAIL_ARGUMENT(error, "%zu bytes are more than the limit of %d", bytes - 1,
+                             FIELD_NAME_BYTES - 1);
     char *copy = arena_take(arena, bytes, 1);
     if (!copy) return FAIL_MEMORY(error);
     *name = memcpy(copy, json_string_value(json), bytes);
     return MTEN_OK;
 }
 
+struct word field_word(const char *text) {
+    struct word word = {""};
+    if (!text) return word;
+    text += strspn(text, " \t");
+    size_t length = strcspn(text, " \t");
+    if (length >= sizeof word.text || !scan_at_end(&(const char *){text + length})) return word;
+    for (size_t i = 0; i < length; i++)
+        word.text[i] = (char)scan_lower_case(text[i]);
+    return word;
+}
+
 static bool is_word(const json_t *json, const char *word) {
-    return json_is_string(json) && strcmp(json_string_value(json), word) == 0;
+    return strcmp(field_word(json_string_value(json)).text, word) == 0;
 }
 
 mten_status field_device(const json_t *json, mten_device *device, struct error *error) {
@@ -178,7 +196,7 @@ static mten_status read_dims(const json_t *json, struct arena *arena, mten_dims 
 }
 
 static mten_status read_dtype(const json_t *json, mten_dtype *dtype, struct error *error) {
-    *dtype = mten_dtype_parse(json_string_value(json));
+    *dtype = mten_dtype_parse(field_word(json_string_value(json)).text);
     return *dtype ? MTEN_OK : refuse(json, "one of " DTYPE_NAMES, error);
 }
 

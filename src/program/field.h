@@ -7,6 +7,15 @@
 
 #include <jansson.h>
 
+enum { FIELD_NAME_BYTES = 4096 }; /* a name or a path, with its zero */
+
+/* A word of the format, such as an op or a key, in lower case and with no spaces round it. It is empty for
+ * NULL, and for what is not one short word. */
+struct word {
+    char text[32];
+};
+struct word field_word(const char *text);
+
 mten_status field_bool(const json_t *json, bool *value, struct error *error);
 mten_status field_int(const json_t *json, int64_t *value, struct error *error);
 mten_status field_name(const json_t *json, struct arena *arena, const char **name, struct error *error);

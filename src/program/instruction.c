@@ -158,11 +158,12 @@ static struct grammar op_grammar(const struct op *op, bool in_place) {
 
 static mten_status find_grammar(const char *name, struct instruction *instruction, struct grammar *grammar,
                                 struct error *error) {
+    struct word word = field_word(name);
     for (int i = 0; i < COUNT_OF(own_grammars); i++) {
         *grammar = own_grammars[i];
-        if (strcmp(name, grammar->name) == 0) return MTEN_OK;
+        if (strcmp(word.text, grammar->name) == 0) return MTEN_OK;
     }
-    instruction->op = row_find(name, &instruction->in_place);
+    instruction->op = row_find(word.text, &instruction->in_place);
     if (!instruction->op) return FAIL_ARGUMENT(error, "there is no op \"%.100s\"", name);
     *grammar = op_grammar(instruction->op, instruction->in_place);
     return MTEN_OK;
@@ -239,13 +240,21 @@ static mten_status read_output(const json_t *json, struct instruction *instructi
     return field_name(json, &instruction->storage, instruction->outputs, error);
 }
 
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
 static mten_status read_outputs(const json_t *json, struct instruction *instruction, struct error *error) {
     if (!json_is_array(json)) return read_output(json, instruction, error);
     TRY(field_names(json, &instruction->storage, &instruction->output_count, &instruction->outputs, error));
-    for (int i = 0; i < instruction->output_count; i++)
-        for (int j = 0; j < i; j++)
-            if (strcmp(instruction->outputs[i], instruction->outputs[j]) == 0)
-                return FAIL_ARGUMENT(error, "\"%.100s\" is listed twice", instruction->outputs[i]);
+    size_t count = (size_t)instruction->output_count;
+    const char **sorted = (const char **)arena_take(&instruction->storage, count, sizeof *sorted);
+    if (!sorted) return FAIL_MEMORY(error);
+    memcpy((void *)sorted, (const void *)instruction->outputs, count * sizeof *sorted);
+    qsort((void *)sorted, count, sizeof *sorted, compare_names);
+    for (size_t i = 1; i < count; i++)
+        if (strcmp(sorted[i - 1], sorted[i]) == 0)
+            return FAIL_ARGUMENT(error, "\"%.100s\" is listed twice", sorted[i]);
     return MTEN_OK;
 }
 
@@ -294,7 +303,20 @@ static mten_status read_line(json_t *line, struct instruction *instruction, stru
     return status;
 }
 
-static bool is_blank(const char *line, size_t bytes) {
+/* Gives the keys of `line` to the empty object `folded`, as words. */
+static mten_status fold_keys(json_t *line, json_t *folded, struct error *error) {
+    const char *key;
+    json_t *value;
+    json_object_foreach(line, key, value) {
+        struct word word = field_word(key);
+        const char *name = *word.text ? word.text : key;
+        if (json_object_get(folded, name)) return FAIL_ARGUMENT(error, "\"%s\" is given twice", name);
+        if (json_object_set_nocheck(folded, name, value) != 0) return FAIL_MEMORY(error);
+    }
+    return MTEN_OK;
+}
+
+bool instruction_is_blank(const char *line, size_t bytes) {
     for (size_t i = 0; i < bytes; i++)
         if (line[i] != ' ' && line[i] != '\t' && line[i] != '\r') return false;
     return true;
@@ -304,12 +326,19 @@ mten_status instruction_parse(const char *line, size_t bytes, struct instruction
                               struct error *error) {
     *instruction = (struct instruction){.attributes = attributes_default(),
                                         .mesh_options = {.size = sizeof(mten_mesh_options)}};
-    if (is_blank(line, bytes)) return MTEN_OK;
+    if (bytes > INT_MAX)
+        return FAIL_ARGUMENT(error,
+                             "the line has %zu bytes, over the limit of %d; load large tensors from files",
+                             bytes, INT_MAX);
+    if (instruction_is_blank(line, bytes)) return MTEN_OK;
     json_error_t fault;
     json_t *json = json_loadb(line, bytes, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);
     if (!json && json_error_code(&fault) == json_error_out_of_memory) return FAIL_MEMORY(error);
     if (!json) return FAIL_ARGUMENT(error, "invalid JSON at column %d: %s", fault.column, fault.text);
-    mten_status status = read_line(json, instruction, error);
+    json_t *folded = json_object();
+    mten_status status = folded ? fold_keys(json, folded, error) : FAIL_MEMORY(error);
+    if (status == MTEN_OK) status = read_line(folded, instruction, error);
+    json_decref(folded);
     json_decref(json);
     return status;
 }

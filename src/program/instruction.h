@@ -71,4 +71,6 @@ mten_status instruction_parse(const char *line, size_t bytes, struct instruction
                               struct error *error);
 void instruction_free(struct instruction *instruction);
 
+bool instruction_is_blank(const char *line, size_t bytes);
+
 #endif

@@ -44,6 +44,8 @@ static const char *take_line(struct lines *lines, size_t *length) {
 static bool resume_follows(struct lines lines) {
     size_t length = 0;
     const char *line = take_line(&lines, &length);
+    while (line && instruction_is_blank(line, length))
+        line = take_line(&lines, &length);
     if (!line) return false;
     struct instruction instruction;
     struct error unreported;
