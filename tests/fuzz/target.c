@@ -13,14 +13,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define MUST(condition)                                                                                      \
-    do {                                                                                                     \
-        if (!(condition)) {                                                                                  \
-            fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition);                                  \
-            abort();                                                                                         \
-        }                                                                                                    \
-    } while (0)
-
 /* Small and odd, so that slabs end inside rows and blocks. */
 enum { READ_BYTES = 1000 };
 
@@ -119,6 +111,8 @@ static mten_status read_tensor(struct catalog *catalog, const struct catalog_ten
 }
 
 mten_status fuzz_target_run(const char *name, const char *data, size_t bytes, struct error *error) {
+    mten_status status = MTEN_OK;
+    if (fuzz_text_run(name, data, bytes, &status, error)) return status;
     struct target *target = targets;
     for (; strcmp(target->name, name) != 0; target++)
         MUST(target + 1 < targets + COUNT_OF(targets));
@@ -128,7 +122,7 @@ mten_status fuzz_target_run(const char *name, const char *data, size_t bytes, st
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", target->folder, target->sample ? "" : target->file);
     struct catalog catalog = {0};
-    mten_status status = catalog_open(&catalog, path, error);
+    status = catalog_open(&catalog, path, error);
     for (int i = 0; i < catalog.tensor_count && status == MTEN_OK; i++)
         status = read_tensor(&catalog, &catalog.tensors[i], error);
     catalog_free(&catalog);

@@ -29,6 +29,8 @@ static void replay(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(replay, "safetensors"), cmocka_unit_test_prestate(replay, "manifest"),
-        cmocka_unit_test_prestate(replay, "index"), cmocka_unit_test_prestate(replay, "npy")};
+        cmocka_unit_test_prestate(replay, "index"),       cmocka_unit_test_prestate(replay, "npy"),
+        cmocka_unit_test_prestate(replay, "program"),     cmocka_unit_test_prestate(replay, "mesh"),
+        cmocka_unit_test_prestate(replay, "placements")};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
