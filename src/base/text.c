@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static bool make_room(struct text *text, size_t more) {
     if (text->length + more < text->capacity) return true;
@@ -27,6 +28,14 @@ void text_add(struct text *text, const char *format, ...) {
     va_end(arguments);
 }
 
+void text_add_bytes(struct text *text, const char *data, size_t bytes) {
+    text->failed = text->failed || !make_room(text, bytes);
+    if (text->failed) return;
+    memcpy(text->data + text->length, data, bytes);
+    text->length += bytes;
+    text->data[text->length] = '\0';
+}
+
 const char *text_string(const struct text *text) {
     return text->data ? text->data : "";
 }
@@ -34,4 +43,21 @@ const char *text_string(const struct text *text) {
 void text_free(struct text *text) {
     free(text->data);
     *text = (struct text){0};
+}
+
+bool text_is_utf8(const char *string) {
+    static const unsigned least[] = {0, 0x80, 0x800, 0x10000}; /* a character has only its shortest form */
+    for (const unsigned char *at = (const unsigned char *)string; *at;) {
+        unsigned code = *at++;
+        if (code < 0x80) continue;
+        if (code < 0xc0 || code >= 0xf8) return false;
+        int more = 1 + (code >= 0xe0) + (code >= 0xf0);
+        code &= 0x3fU >> more;
+        for (int i = 0; i < more; i++, at++) {
+            if ((*at & 0xc0) != 0x80) return false;
+            code = code << 6 | (*at & 0x3fU);
+        }
+        if (code < least[more] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff)) return false;
+    }
+    return true;
 }

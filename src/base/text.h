@@ -13,9 +13,13 @@ struct text {
 
 void text_add(struct text *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+void text_add_bytes(struct text *text, const char *data, size_t bytes);
+
 /* What was written so far; never NULL. */
 const char *text_string(const struct text *text);
 
 void text_free(struct text *text);
+
+bool text_is_utf8(const char *string);
 
 #endif

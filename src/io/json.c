@@ -1,16 +1,27 @@
 /* Reads and makes the JSON values that headers and manifests have in common. */
 #include "io/json.h"
 
+#include <errno.h>
+
+/* Jansson reports most of its failed allocations as bad syntax, or with no text. */
+mten_status io_json_load(const char *text, size_t bytes, json_t **value, json_error_t *fault,
+                         struct error *error) {
+    errno = 0;
+    *value = json_loadb(text, bytes, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, fault);
+    bool starved =
+        !*value && (errno == ENOMEM || !*fault->text || json_error_code(fault) == json_error_out_of_memory);
+    return starved ? FAIL_MEMORY(error) : MTEN_OK;
+}
+
 mten_status io_json_parse(const char *text, int64_t bytes, json_t **object, struct error *error) {
     json_error_t fault;
-    *object = json_loadb(text, (size_t)bytes, JSON_REJECT_DUPLICATES, &fault);
+    TRY(io_json_load(text, (size_t)bytes, object, &fault, error));
     if (json_is_object(*object)) return MTEN_OK;
     if (*object) {
         json_decref(*object);
         *object = NULL;
         return FAIL(error, MTEN_ERROR_IO, "the JSON is not an object");
     }
-    if (json_error_code(&fault) == json_error_out_of_memory) return FAIL_MEMORY(error);
     return FAIL(error, MTEN_ERROR_IO, "the JSON is malformed at byte %d: %s", fault.position, fault.text);
 }
 
@@ -57,4 +68,15 @@ json_t *io_json_metadata(const mten_metadata *items, int count) {
             object = NULL;
         }
     return object;
+}
+
+static int add_piece(const char *piece, size_t bytes, void *text) {
+    text_add_bytes(text, piece, bytes);
+    return 0;
+}
+
+/* Not json_dumps: if its buffer cannot grow in the middle of a key, it drops part of the key and succeeds. */
+void io_json_write(struct text *text, const json_t *value) {
+    if (!value || json_dump_callback(value, add_piece, text, JSON_COMPACT | JSON_ENCODE_ANY) != 0)
+        text->failed = true;
 }

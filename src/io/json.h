@@ -2,11 +2,16 @@
 #ifndef IO_JSON_H
 #define IO_JSON_H
 
+#include "base/text.h"
 #include "io/catalog.h"
 
 #include <jansson.h>
 
 enum { IO_JSON_MAX_BYTES = 100000000 }; /* the limit of safetensors' header, and so of all such texts here */
+
+/* Any value in which no key repeats. Fails only for a lack of memory; for bad JSON, the value is NULL. */
+mten_status io_json_load(const char *text, size_t bytes, json_t **value, json_error_t *fault,
+                         struct error *error);
 
 /* An object in which no key repeats. The caller releases it. */
 mten_status io_json_parse(const char *text, int64_t bytes, json_t **object, struct error *error);
@@ -23,5 +28,8 @@ mten_status io_json_read_metadata(json_t *object, struct catalog *catalog, struc
 /* These give NULL if memory runs out or a text is not UTF-8. Jansson's setters take that as a failure. */
 json_t *io_json_list(const int64_t *values, int count);
 json_t *io_json_metadata(const mten_metadata *items, int count);
+
+/* Adds the compact form. A NULL value counts as a lack of memory. */
+void io_json_write(struct text *text, const json_t *value);
 
 #endif

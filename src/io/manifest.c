@@ -65,10 +65,8 @@ static bool read_hex(const json_t *string, uint64_t *value) {
 
 /* Takes over the value, which may be NULL. */
 static void add_json(struct text *text, const char *before, json_t *value) {
-    char *written = value ? json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
-    if (written) text_add(text, "%s%s", before, written);
-    text->failed |= !written;
-    free(written);
+    text_add(text, "%s", before);
+    io_json_write(text, value);
     json_decref(value);
 }
 

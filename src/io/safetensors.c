@@ -214,11 +214,12 @@ static bool describe_shard(const struct safetensors_contents *contents, json_t *
         json_t *start = io_json_list(piece->box.start, piece->box.shape.ndim);
         good = json_object_set_new(sharding, piece->name, json_pack("{s:o}", "saved_offsets", start)) == 0;
     }
-    char *text = good ? json_dumps(sharding, JSON_COMPACT) : NULL;
-    good = json_object_set_new(metadata, SHARDING_KEY, json_string(text)) == 0 &&
+    struct text text = {0};
+    io_json_write(&text, good ? sharding : NULL);
+    good = !text.failed && json_object_set_new(metadata, SHARDING_KEY, json_string(text.data)) == 0 &&
            json_object_set_new(metadata, SHARDING_VERSION_KEY, json_string("1.0")) == 0 &&
            json_object_set_new(metadata, SHARD_MARK, json_string("1")) == 0;
-    free(text);
+    text_free(&text);
     json_decref(sharding);
     return good;
 }
@@ -263,10 +264,11 @@ static mten_status frame(const char *text, char **header, int64_t *bytes, struct
 mten_status safetensors_make(const struct safetensors_contents *contents, char **header, int64_t *bytes,
                              struct error *error) {
     json_t *object = json_object();
-    char *text = object && describe(contents, object) ? json_dumps(object, JSON_COMPACT) : NULL;
+    struct text text = {0};
+    io_json_write(&text, object && describe(contents, object) ? object : NULL);
     json_decref(object);
-    mten_status status = text ? frame(text, header, bytes, error) : FAIL_MEMORY(error);
-    free(text);
+    mten_status status = text.failed ? FAIL_MEMORY(error) : frame(text_string(&text), header, bytes, error);
+    text_free(&text);
     for (int i = 0; i < contents->piece_count && status == MTEN_OK; i++)
         contents->pieces[i].offset += *bytes;
     return status;

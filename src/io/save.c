@@ -34,9 +34,7 @@ static mten_status take_text(mten_save *save, const char *what, const char *text
                              const char **copy) {
     struct error *error = &save->context->error;
     if (!text) return FAIL_ARGUMENT(error, "%s is NULL", what);
-    json_t *string = json_string(text);
-    if (!string) return FAIL_ARGUMENT(error, "%s is not UTF-8", what);
-    json_decref(string);
+    if (!text_is_utf8(text)) return FAIL_ARGUMENT(error, "%s is not UTF-8", what);
     if (json_object_get(seen, text)) return FAIL_ARGUMENT(error, "%s, '%.200s', is given twice", what, text);
     char *room = arena_take(&save->storage, strlen(text) + 1, 1);
     if (!room || (seen && json_object_set_new(seen, text, json_true()) != 0)) return FAIL_MEMORY(error);

@@ -3,6 +3,7 @@
 #include "program/instruction.h"
 
 #include "base/util.h"
+#include "io/json.h"
 #include "program/field.h"
 #include "program/rows.h"
 
@@ -332,8 +333,8 @@ mten_status instruction_parse(const char *line, size_t bytes, struct instruction
                              bytes, INT_MAX);
     if (instruction_is_blank(line, bytes)) return MTEN_OK;
     json_error_t fault;
-    json_t *json = json_loadb(line, bytes, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);
-    if (!json && json_error_code(&fault) == json_error_out_of_memory) return FAIL_MEMORY(error);
+    json_t *json;
+    TRY(io_json_load(line, bytes, &json, &fault, error));
     if (!json) return FAIL_ARGUMENT(error, "invalid JSON at column %d: %s", fault.column, fault.text);
     json_t *folded = json_object();
     mten_status status = folded ? fold_keys(json, folded, error) : FAIL_MEMORY(error);

@@ -5,15 +5,13 @@
 
 #include <float.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 void json_text_string(struct text *text, const char *string) {
-    json_t *checked = json_string(string);
-    bool is_utf8 = checked != NULL;
-    json_decref(checked);
+    bool is_utf8 = text_is_utf8(string);
     text_add(text, "\"");
     for (const unsigned char *at = (const unsigned char *)string; *at; at++) {
         if (*at == '"' || *at == '\\')

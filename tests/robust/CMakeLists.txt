@@ -9,7 +9,7 @@ target_link_options(test_robust_room PRIVATE LINKER:--wrap=fopen)
 meshten_test(robust.room COMMAND test_robust_room)
 
 meshten_test_program(test_robust_allocations test_allocations.c samples.c heap.c scratch.c)
-foreach(function malloc calloc realloc aligned_alloc mmap free)
+foreach(function malloc calloc realloc aligned_alloc mmap free json_loadb)
   target_link_options(test_robust_allocations PRIVATE LINKER:--wrap=${function})
 endforeach()
 if(TARGET cuda_double)
@@ -18,7 +18,7 @@ if(TARGET cuda_double)
 endif()
 meshten_test(robust.allocations COMMAND test_robust_allocations host:*)
 # Several ranks take long to make a context, and the double to compile a kernel, so they do only some samples.
-meshten_test(robust.allocations COMMAND test_robust_allocations host:redistribution RANKS 3)
+meshten_test(robust.allocations COMMAND test_robust_allocations host:creation host:redistribution RANKS 3)
 meshten_test(robust.allocations CUDA_RANKS 0 DOUBLE_ONLY
              COMMAND test_robust_allocations host:creation host:lazy host:offload device:lazy device:training
                      device:checkpoint device:offload pinned:offload)

@@ -9,4 +9,7 @@ int64_t heap_fail_at(int64_t count);
 
 int64_t heap_live_blocks(void);
 
+/* Before any use of Jansson, which is not linked statically. */
+void heap_serve_jansson(void);
+
 #endif

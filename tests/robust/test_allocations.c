@@ -142,8 +142,11 @@ static void sweep(void **state) {
 
 static void creation(void **state) {
     (void)state;
+    /* A rank that fails before it has joined the others cannot tell them, and they wait out their time-out.
+     */
+    enum { BEFORE_JOINING = 4 };
     bool came = true;
-    for (int64_t count = 1; came; count++) {
+    for (int64_t count = ranks > 1 ? BEFORE_JOINING + 1 : 1; came; count++) {
         int64_t blocks = live_blocks();
         arm(count);
         mten_context *context = mten_context_create(NULL);
@@ -191,6 +194,7 @@ static bool passes(char *choice) {
 }
 
 int main(int argc, char **argv) {
+    heap_serve_jansson();
     mten_context *first = mten_context_create(NULL); /* starts MPI */
     rank = mten_context_rank(first);
     ranks = mten_context_size(first);

@@ -219,6 +219,20 @@ static void names_stay_text(void **state) {
     expect_ok(mten_replay(context, odd_name, NULL));
 }
 
+static void utf8_is_what_json_takes(void **state) {
+    (void)state;
+    static const char edges[] = "\x41\x80\x8f\x90\x9f\xa0\xbf\xc0\xc1\xc2\xdf\xe0\xed\xef\xf0\xf4\xf5\xf8";
+    enum { COUNT = sizeof edges };
+    for (int i = 0; i < COUNT * COUNT * COUNT * COUNT; i++) {
+        char text[5] = "";
+        for (int place = 0, rest = i; place < 4; place++, rest /= COUNT)
+            text[place] = edges[rest % COUNT];
+        json_t *json = json_string(text);
+        assert_int_equal(text_is_utf8(text), json != NULL);
+        json_decref(json);
+    }
+}
+
 static int start(void **state) {
     return harness_start(state) == 0 && scratch_enter() ? 0 : -1;
 }
@@ -233,6 +247,7 @@ int main(void) {
                                        SCOPED_TEST(placements_and_meshes_as_typed),
                                        SCOPED_TEST(settings_are_named),
                                        SCOPED_TEST(limits_hold),
-                                       SCOPED_TEST(names_stay_text)};
+                                       SCOPED_TEST(names_stay_text),
+                                       cmocka_unit_test(utf8_is_what_json_takes)};
     return cmocka_run_group_tests(tests, start, stop);
 }
