@@ -21,7 +21,7 @@ struct bench {
     mten_mesh *mesh;
     int rank;
     int64_t rows, share_bytes; /* of each tensor */
-    char plain[32], shard[80], names[TENSORS][8];
+    char plain[32], shard[80], names[TENSORS][16];
     mten_named_tensor tensors[TENSORS]; /* to save */
     char *memory[TENSORS];              /* of the plain cases */
 };

@@ -54,7 +54,7 @@ mten_status observers_before(mten_context *context, const struct call *call) {
 }
 
 static void withdraw(int count, mten_tensor **tensors) {
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; tensors && i < count; i++) {
         mten_tensor_release(tensors[i]);
         tensors[i] = NULL;
     }
