@@ -143,6 +143,13 @@ static mten_status matmul_operand(const struct backend *backend, const struct sh
     return MTEN_OK;
 }
 
+static mten_status dense_row(const struct backend *backend, const struct shadow *given, struct shadow *row,
+                             struct error *error) {
+    if (!strides_are_dense(&given->shape, given->strides)) return shadow_clone(backend, given, row, error);
+    *row = shadow_share(given);
+    return MTEN_OK;
+}
+
 static struct view batched_view(const struct shadow *matrices, const mten_shape *batch) {
     mten_shape shape = *batch;
     memcpy(shape.length + batch->ndim, matrices->shape.length + matrices->shape.ndim - 2,
@@ -153,8 +160,9 @@ static struct view batched_view(const struct shadow *matrices, const mten_shape 
     return view;
 }
 
+/* A bias with no buffer is none. */
 static mten_status multiply(const struct backend *backend, const struct shadow *a, const struct shadow *b,
-                            const struct shadow *c, struct error *error) {
+                            const struct shadow *bias, const struct shadow *c, struct error *error) {
     struct matmul_call call = {.dtype = a->dtype, .result_dtype = c->dtype, .batch = c->shape};
     call.batch.ndim = (a->shape.ndim > b->shape.ndim ? a->shape.ndim : b->shape.ndim) - 2;
     call.m = a->shape.length[a->shape.ndim - 2];
@@ -168,26 +176,32 @@ static mten_status multiply(const struct backend *backend, const struct shadow *
     strides_dense(&product, call.c.strides);
 
     struct kernels *kernels = backend->kernels;
-    struct access accesses[4] = {
-        {a->buffer, ACCESS_READ, NULL}, {b->buffer, ACCESS_READ, NULL}, {c->buffer, ACCESS_OVERWRITE, NULL}};
-    TRY(resolve_with_workspace(backend, accesses, 3, kernels->ops->matmul_workspace(kernels, &call), error));
+    struct access accesses[5] = {{a->buffer, ACCESS_READ, NULL},
+                                 {b->buffer, ACCESS_READ, NULL},
+                                 {c->buffer, ACCESS_OVERWRITE, NULL},
+                                 {bias->buffer, ACCESS_READ, NULL}};
+    TRY(resolve_with_workspace(backend, accesses, 4, kernels->ops->matmul_workspace(kernels, &call), error));
     call.a.data = first_element(a, &accesses[0]);
     call.b.data = first_element(b, &accesses[1]);
     call.c.data = accesses[2].address;
-    mten_status status = kernels->ops->matmul(kernels, &call, accesses[3].address, error);
-    finish_with_workspace(backend, accesses, 3);
+    call.bias = bias->buffer ? first_element(bias, &accesses[3]) : NULL;
+    mten_status status = kernels->ops->matmul(kernels, &call, accesses[4].address, error);
+    finish_with_workspace(backend, accesses, 4);
     return status;
 }
 
 mten_status run_matmul(struct frame *frame, const struct backend *backend, const struct action *action) {
-    struct shadow a = {0}, b = {0};
+    struct shadow a = {0}, b = {0}, bias = {0};
     TRY(frame_create(frame, backend, action->outputs[0]));
     mten_status status = matmul_operand(backend, &frame->shadows[action->inputs[0]], true, &a, frame->error);
     if (status == MTEN_OK)
         status = matmul_operand(backend, &frame->shadows[action->inputs[1]], false, &b, frame->error);
+    if (status == MTEN_OK && action->input_count > 2)
+        status = dense_row(backend, &frame->shadows[action->inputs[2]], &bias, frame->error);
     if (status == MTEN_OK)
-        status = multiply(backend, &a, &b, &frame->shadows[action->outputs[0]], frame->error);
+        status = multiply(backend, &a, &b, &bias, &frame->shadows[action->outputs[0]], frame->error);
     shadow_release(&a);
     shadow_release(&b);
+    shadow_release(&bias);
     return status;
 }

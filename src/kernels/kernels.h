@@ -51,6 +51,7 @@ struct matmul_call {
     mten_shape batch;
     int64_t m, n, k;
     struct view a, b, c; /* a and b pass matmul_takes */
+    const void *bias; /* NULL, or a dense row of n in result_dtype, added to each row before it is rounded */
 };
 
 /* Whether a matrix with these strides can be multiplied where it lies: as rows or as columns that do not

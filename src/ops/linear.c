@@ -22,14 +22,15 @@ static mten_status transpose(struct builder *builder, int *slot) {
     return build_view(builder, *slot, &window, &turned, slot);
 }
 
-/* The product of the boxes of two matrices, as the box of `layout`. */
-static mten_status multiply(struct builder *builder, const int *slots, const struct layout *layout,
+/* The product of the boxes of two matrices, plus a third slot's row if there is one, as the box of `layout`.
+ */
+static mten_status multiply(struct builder *builder, int count, const int *slots, const struct layout *layout,
                             int *product) {
     const struct spec *a = slot_spec(builder, slots[0]), *b = slot_spec(builder, slots[1]);
     struct layout local =
         layout_replicated(layout->mesh, &MTEN_SHAPE(a->box.shape.length[0], b->box.shape.length[1]));
     struct action *action;
-    TRY(build_one(builder, ACTION_MATMUL, 2, slots, a->dtype, &local, product, &action));
+    TRY(build_one(builder, ACTION_MATMUL, count, slots, a->dtype, &local, product, &action));
     return build_reshape(builder, *product, layout, product);
 }
 
@@ -59,12 +60,19 @@ static mten_status check_operands(const struct builder *builder, bool transposed
     return shape_check(result, builder->error);
 }
 
+/* `x` is as it is multiplied. A cut contraction would put the bias into every term. */
+static bool product_takes_bias(const struct builder *builder, int x) {
+    const struct layout *layout = slot_layout(builder, x);
+    return builder->call->count > 2 && !layout_axes_cutting(layout, layout->shape.ndim - 1);
+}
+
 static mten_status multiply_rows(struct builder *builder, const int *slots, const struct layout *layout,
                                  int *y) {
-    int matrices[] = {slots[0], slots[1]};
+    bool biased = product_takes_bias(builder, slots[0]);
+    int matrices[] = {slots[0], slots[1], biased ? slots[2] : -1};
     TRY(as_local_rows(builder, &matrices[0]));
     if (builder->call->attributes->transposed) TRY(transpose(builder, &matrices[1]));
-    return multiply(builder, matrices, layout, y);
+    return multiply(builder, biased ? 3 : 2, matrices, layout, y);
 }
 
 static mten_status lower_linear(struct builder *builder, const struct op_call *call) {
@@ -76,7 +84,7 @@ static mten_status lower_linear(struct builder *builder, const struct op_call *c
         labels_of_rows(&shape, 'k'), transposed ? (struct labels){"nk"} : (struct labels){"kn"}, {"n"}};
     struct signature signature = {call->count, slots, labels, labels_of_rows(&shape, 'n'), shape, PASS_NONE};
     TRY(build_product(builder, &signature, multiply_rows, &y));
-    if (call->count > 2) TRY(add_bias(builder, slots[2], &y));
+    if (call->count > 2 && !product_takes_bias(builder, slots[0])) TRY(add_bias(builder, slots[2], &y));
     return build_result(builder, y);
 }
 
@@ -93,7 +101,7 @@ static mten_status lower_outer_sum(struct builder *builder, const struct op_call
     TRY(as_local_rows(builder, &slots[0]));
     TRY(as_local_rows(builder, &slots[1]));
     TRY(transpose(builder, &slots[0]));
-    TRY(multiply(builder, slots, &layout, &sum));
+    TRY(multiply(builder, 2, slots, &layout, &sum));
     return build_result(builder, sum);
 }
 

@@ -16,6 +16,7 @@ struct chunking {
     struct layout cut;     /* of the factor, when its chunks are taken */
     struct layout operand; /* of the factor, when it is multiplied */
     struct layout product, result;
+    bool divides_row; /* the signature's third input, which is then whole on every rank */
 };
 
 /* 0 for no chunks. Between host ranks of one machine the cores themselves do the copying, so nothing hides.
@@ -64,12 +65,12 @@ static bool choose_chunks(const struct builder *builder, const struct signature 
     const struct layout *wanted = builder->wanted;
     bool reduces = wanted && layout_axes(product, MTEN_PARTIAL) & ~layout_axes(wanted, MTEN_PARTIAL);
     for (int i = 0; reduces && i < 2; i++) {
-        *chunking = (struct chunking){0, i, 0, 0, operands[i], operands[i], *product, *wanted};
+        *chunking = (struct chunking){0, i, 0, 0, operands[i], operands[i], *product, *wanted, false};
         if (choose_dim(signature, largest_box_elements(product) / elements, chunking)) return true;
     }
     for (int i = 0; !builder->rules.strict && signature->slots[0] != signature->slots[1] && i < 2; i++) {
         *chunking = (struct chunking){
-            0, i, 0, 0, *slot_layout(builder, signature->slots[i]), operands[i], *product, *product};
+            0, i, 0, 0, *slot_layout(builder, signature->slots[i]), operands[i], *product, *product, false};
         int64_t gathered = largest_box_elements(&operands[i]);
         if (gathered > largest_box_elements(&chunking->cut) &&
             choose_dim(signature, gathered / elements, chunking))
@@ -119,21 +120,32 @@ static mten_status take_chunk(struct builder *builder, const struct chunking *ch
     return build_part(builder, factor, dim, share_start(chunking, own_length, chunk), &layout, part);
 }
 
-static mten_status paste_chunk(struct builder *builder, const struct chunking *chunking, int made, int chunk,
-                               int *result) {
-    int dim = chunking->result_dim;
+/* Copies a chunk's share of each piece, along a dim that no axis cuts: from the whole to the chunk if
+ * `collects`, else the other way. */
+static mten_status copy_shares(struct builder *builder, const struct chunking *chunking, int chunk, int dim,
+                               bool collects, int from, int *to) {
     int64_t done = 0, start[MTEN_MAX_DIMS] = {0};
     for (int piece = 0, part; piece < layout_pieces(&chunking->cut, chunking->factor_dim); piece++) {
         int64_t length = share_length(chunking, piece, chunk);
         if (length == 0) continue;
-        struct layout layout = resized(chunking->result, dim, length);
-        TRY(build_part(builder, made, dim, done, &layout, &part));
-        start[dim] = layout_cut(&chunking->cut, chunking->factor_dim, piece) +
-                     share_start(chunking, piece_length(chunking, piece), chunk);
-        TRY(build_paste(builder, result, part, start));
+        struct layout layout = resized(*slot_layout(builder, *to), dim, length);
+        int64_t in_whole = layout_cut(&chunking->cut, chunking->factor_dim, piece) +
+                           share_start(chunking, piece_length(chunking, piece), chunk);
+        TRY(build_part(builder, from, dim, collects ? in_whole : done, &layout, &part));
+        start[dim] = collects ? done : in_whole;
+        TRY(build_paste(builder, to, part, start));
         done += length;
     }
     return MTEN_OK;
+}
+
+/* The elements of the row that go with a chunk of the factor. */
+static mten_status take_row(struct builder *builder, const struct chunking *chunking, int row, int chunk,
+                            int factor_chunk, int *part) {
+    int64_t length = slot_layout(builder, factor_chunk)->shape.length[chunking->factor_dim];
+    struct layout layout = layout_replicated(chunking->product.mesh, &MTEN_SHAPE(length));
+    TRY(build_empty(builder, slot_spec(builder, row)->dtype, &layout, part));
+    return copy_shares(builder, chunking, chunk, 0, true, row, part);
 }
 
 /* Replaces a chunk of the factor with that of the result. */
@@ -153,13 +165,17 @@ static mten_status multiply_chunk(struct builder *builder, const struct chunking
  * pasted only behind the next one's product. */
 static mten_status build_chunks(struct builder *builder, const struct chunking *chunking, product_step *step,
                                 int *slots, int *result) {
-    int chunks[MOST_CHUNKS] = {0};
+    int chunks[MOST_CHUNKS] = {0}, row = chunking->divides_row ? slots[2] : -1;
     for (int chunk = 0; chunk < chunking->count; chunk++)
         TRY(take_chunk(builder, chunking, slots[chunking->factor], chunk, &chunks[chunk]));
     TRY(build_empty(builder, slot_spec(builder, slots[0])->dtype, &chunking->result, result));
     for (int chunk = 0; chunk <= chunking->count; chunk++) {
+        if (chunk < chunking->count && chunking->divides_row)
+            TRY(take_row(builder, chunking, row, chunk, chunks[chunk], &slots[2]));
         if (chunk < chunking->count) TRY(multiply_chunk(builder, chunking, step, slots, &chunks[chunk]));
-        if (chunk > 0) TRY(paste_chunk(builder, chunking, chunks[chunk - 1], chunk - 1, result));
+        if (chunk > 0)
+            TRY(copy_shares(builder, chunking, chunk - 1, chunking->result_dim, false, chunks[chunk - 1],
+                            result));
     }
     builder->recipe->overlaps = true;
     return MTEN_OK;
@@ -171,7 +187,11 @@ mten_status build_product(struct builder *builder, const struct signature *signa
     struct chunking chunking;
     TRY(solve_layouts(builder, signature, &operands, &product));
     bool in_chunks = choose_chunks(builder, signature, operands, &product, &chunking);
-    if (in_chunks) operands[chunking.factor] = chunking.cut;
+    if (in_chunks) {
+        operands[chunking.factor] = chunking.cut;
+        chunking.divides_row = signature->count > 2 && chunking.result_dim == product.shape.ndim - 1 &&
+                               !layout_axes(&product, MTEN_PARTIAL);
+    }
     TRY(solve_move(builder, signature, operands));
     return in_chunks ? build_chunks(builder, &chunking, step, signature->slots, result)
                      : step(builder, signature->slots, &product, result);

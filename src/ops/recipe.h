@@ -14,7 +14,7 @@ enum action_kind {
     ACTION_MAP,
     ACTION_REDUCE,
     ACTION_SCAN,
-    ACTION_MATMUL,
+    ACTION_MATMUL, /* a third input is a bias row */
     ACTION_FUSED,
     ACTION_VIEW,
     ACTION_RESHAPE,

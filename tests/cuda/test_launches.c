@@ -203,7 +203,8 @@ static int64_t launches_to_multiply(mten_shape batch, const int64_t *a_strides, 
                                4,
                                {fixture.first, 0, {a_strides[0], a_strides[1], 4, 1}},
                                {fixture.first, 0, {b_strides[0], b_strides[1], 3, 1}},
-                               dense(fixture.second, result)};
+                               dense(fixture.second, result),
+                               NULL};
     assert_int_equal(fixture.kernels->ops->matmul_workspace(fixture.kernels, &call), 0);
     fixture.counters.kernels = 0;
     check(fixture.kernels->ops->matmul(fixture.kernels, &call, NULL, &fixture.error));
@@ -243,7 +244,8 @@ static void a_batch_past_the_grid_limit_takes_two_products(void **state) {
                                1,
                                {fixture.first, 0, {1, 1, 1}},
                                {fixture.first + 1, 0, {1, 1, 1}},
-                               {fixture.second, 0, {1, 1, 1}}};
+                               {fixture.second, 0, {1, 1, 1}},
+                               NULL};
     check(fixture.kernels->ops->matmul(fixture.kernels, &call, fixture.second + FIXTURE_BYTES / 8,
                                        &fixture.error));
     download(fixture.second, COUNT);
@@ -272,7 +274,8 @@ static void expect_product(bool tf32, double expected) {
                                SIDE,
                                dense(fixture.first, square),
                                dense(fixture.first + COUNT, square),
-                               dense(fixture.second, square)};
+                               dense(fixture.second, square),
+                               NULL};
     check(fixture.kernels->ops->matmul(fixture.kernels, &call, fixture.second + COUNT, &fixture.error));
     download(fixture.second, COUNT);
     for (int i = 0; i < COUNT; i++)

@@ -100,7 +100,7 @@ static void without_cublaslt(void **state) {
     fixture_open(NULL);
     struct view one = {.data = fixture.first, .strides = {1, 1}},
                 product = {.data = fixture.second, .strides = {1, 1}};
-    struct matmul_call call = {MTEN_F32, MTEN_F32, {0}, 1, 1, 1, one, one, product};
+    struct matmul_call call = {MTEN_F32, MTEN_F32, {0}, 1, 1, 1, one, one, product, NULL};
     expect_unavailable(fixture.kernels->ops->matmul(fixture.kernels, &call, NULL, &fixture.error),
                        "libcublasLt.so.", "install cuBLAS");
     expect_report(cuda_kernels_report, "install cuBLAS");

@@ -139,7 +139,8 @@ static void a_product_takes_strides_past_32_bits(void **state) {
                                    2,
                                    round % 2 ? transposed : straight,
                                    round / 2 ? transposed : straight,
-                                   {c, 0, {2, 1}}};
+                                   {c, 0, {2, 1}},
+                                   NULL};
         rig_check(kernels->ops->matmul(kernels, &call, NULL, &rig.error));
         assert_memory_equal(c, expected[round], sizeof c);
     }

@@ -52,6 +52,36 @@ static void all_rows_are_one_product_and_the_weight_is_not_copied(void **state) 
     assert_in_range(mten_counter(context, "kernels"), rank == 0, 1);
 }
 
+static void the_bias_takes_no_kernel_of_its_own(void **state) {
+    (void)state;
+    mten_tensor *x = normal(MTEN_F32, MTEN_SHAPE(8, 5, 6), "S(0)"),
+                *weight = normal(MTEN_F32, MTEN_SHAPE(7, 6), "R"),
+                *bias = normal(MTEN_F32, MTEN_SHAPE(7), "R");
+    take_received();
+    expect_placements(mten_linear_bias(x, weight, bias, MTEN_OUT_IN), "S(0)");
+    assert_in_range(mten_counter(context, "kernels"), rank == 0, 1);
+}
+
+/* Neither 16-bit float holds 2049, so a rounded product would give 0. */
+static void a_16_bit_result_is_rounded_once(void **state) {
+    (void)state;
+    for (int i = 0; i < 2; i++) {
+        mten_dtype dtype = i ? MTEN_F16 : MTEN_BF16;
+        mten_tensor *weight = tensor_of(line, dtype, placed("R"), &(struct array){MTEN_SHAPE(2, 1), {1, 1}});
+        mten_tensor *x = tensor_of(line, dtype, placed("R"), &(struct array){MTEN_SHAPE(2), {2048, 1}});
+        EXPECT_ELEMENTS(mten_linear_bias(x, weight, VECTOR_OF(dtype, -2048), MTEN_IN_OUT), 1);
+    }
+}
+
+static void a_bias_may_be_strided_and_the_contraction_empty(void **state) {
+    (void)state;
+    struct array counted = array_counting(MTEN_SHAPE(5), 1);
+    mten_tensor *bias = mten_slice(tensor_of(line, MTEN_F32, placed("R"), &counted), 0, 0, 5, 2);
+    mten_tensor *x = normal(MTEN_F32, MTEN_SHAPE(2, 0), "R"),
+                *weight = normal(MTEN_F32, MTEN_SHAPE(0, 3), "R");
+    EXPECT_ELEMENTS(mten_linear_bias(x, weight, bias, MTEN_IN_OUT), 1, 3, 5, 1, 3, 5);
+}
+
 static void bad_operands_are_refused(void **state) {
     (void)state;
     mten_tensor *x = normal(MTEN_F32, MTEN_SHAPE(2, 3), "R"),
@@ -72,6 +102,9 @@ int main(void) {
         SCOPED_TEST(it_is_a_product_plus_a_bias_in_any_layouts),
         SCOPED_TEST(a_cut_contraction_stays_partial_with_one_bias),
         SCOPED_TEST(all_rows_are_one_product_and_the_weight_is_not_copied),
+        SCOPED_TEST(the_bias_takes_no_kernel_of_its_own),
+        SCOPED_TEST(a_16_bit_result_is_rounded_once),
+        SCOPED_TEST(a_bias_may_be_strided_and_the_contraction_empty),
         SCOPED_TEST(bad_operands_are_refused),
     };
     return cmocka_run_group_tests(tests, harness_start, harness_stop);

@@ -43,6 +43,12 @@ static void any_layouts_give_the_whole_product(void **state) {
         expect_array(mten_matmul(x, w), MTEN_F32, &want);
         expect_array(mten_matmul_as(x, w, wanted), MTEN_F32, &want);
         expect_array(mten_linear(x, mten_transpose(w, 0, 1), MTEN_OUT_IN), MTEN_F32, &want);
+        struct array bias = array_counting(MTEN_SHAPE(b.shape.length[1]), 1);
+        for (int64_t start = 0; start < elements_of(want.shape); start += b.shape.length[1])
+            for (int64_t column = 0; column < b.shape.length[1]; column++)
+                want.at[start + column] += bias.at[column];
+        expect_array(mten_linear_bias(x, w, random_tensor(&seed, mesh, MTEN_F32, &bias), MTEN_IN_OUT),
+                     MTEN_F32, &want);
         expect_ok(mten_context_set_lazy(context, false));
     }
 }

@@ -15,6 +15,7 @@ enum { PANEL_SIDE = 1024, THIN_SIDE = 32, THIN_PANEL_DEPTH = 128 };
 struct product_plan {
     struct iteration batch;
     struct blas_product whole; /* one matrix of the batch, with the call's dtype and no addresses */
+    const char *bias;
     int64_t piece_m, piece_n, piece_k;
     /* The f32 panels in the workspace, in this order; 0 where BLAS works in place. */
     int64_t a_panel_bytes, b_panel_bytes, c_panel_bytes;
@@ -55,6 +56,7 @@ static void plan_product(struct product_plan *plan, const struct matmul_call *ca
                                    {NULL, call->b.strides[row], call->b.strides[column]},
                                    {NULL, call->n, 1},
                                    false};
+    plan->bias = call->bias;
     iteration_of_batch(&plan->batch, call);
     fold_batch_into_rows(plan);
     bool converts = dtype_compute(call->dtype) != call->dtype;
@@ -81,6 +83,26 @@ static struct block widen(const struct simd *simd, mten_dtype dtype, struct bloc
     return by_columns ? block_flipped(block_dense(panel, length)) : block_dense(panel, length);
 }
 
+static void repeat_row(struct block to, int64_t element_bytes, int64_t rows, int64_t columns,
+                       const void *row) {
+    for (int64_t line = 0; line < rows; line++) {
+        void *at = block_from(to, element_bytes, line, 0).data;
+        if (at != row) memcpy(at, row, (size_t)(columns * element_bytes));
+    }
+}
+
+/* Sets each row of a piece's sums to the bias, from `column` on. */
+static void start_from_bias(const struct simd *simd, const struct product_plan *plan,
+                            const struct blas_product *piece, int64_t column) {
+    mten_dtype dtype = plan->c_panel_bytes ? plan->whole.dtype : piece->dtype;
+    const void *row = plan->bias + column * mten_dtype_bytes(dtype);
+    if (dtype != piece->dtype) {
+        simd->cast(SCALAR_KEY(MTEN_F32, dtype), piece->n, piece->c.data, row);
+        row = piece->c.data;
+    }
+    repeat_row(piece->c, mten_dtype_bytes(piece->dtype), piece->m, piece->n, row);
+}
+
 /* The piece of c that starts at (row, column), for the matrices of `whole`. */
 static void multiply_piece(const struct simd *simd, const struct product_plan *plan, int64_t row,
                            int64_t column, char *workspace) {
@@ -93,6 +115,7 @@ static void multiply_piece(const struct simd *simd, const struct product_plan *p
         block_from(whole->c, plan->c_panel_bytes ? bytes : mten_dtype_bytes(piece.dtype), row, column);
     piece.c =
         plan->c_panel_bytes ? block_dense(workspace + plan->a_panel_bytes + plan->b_panel_bytes, piece.n) : c;
+    if (plan->bias) start_from_bias(simd, plan, &piece, column);
     for (int64_t done = 0; done < whole->k; done += piece.k) {
         piece.k = min_i64(plan->piece_k, whole->k - done);
         piece.a = block_from(whole->a, bytes, row, done);
@@ -101,7 +124,7 @@ static void multiply_piece(const struct simd *simd, const struct product_plan *p
             piece.a = widen(simd, whole->dtype, piece.a, piece.m, piece.k, workspace);
             piece.b = widen(simd, whole->dtype, piece.b, piece.k, piece.n, workspace + plan->a_panel_bytes);
         }
-        piece.accumulate = done > 0;
+        piece.accumulate = done > 0 || plan->bias;
         blas_multiply(&piece);
     }
     for (int64_t line = 0; plan->c_panel_bytes && line < piece.m; line++)
@@ -138,7 +161,11 @@ mten_status cpu_matmul(struct kernels *kernels, const struct matmul_call *call, 
     if (result_elements(call) == 0) return MTEN_OK;
     kernels->counters->kernels++;
     if (call->k == 0) {
-        memset(call->c.data, 0, (size_t)(result_elements(call) * mten_dtype_bytes(call->result_dtype)));
+        int64_t bytes = mten_dtype_bytes(call->result_dtype), elements = result_elements(call);
+        if (call->bias)
+            repeat_row(block_dense(call->c.data, call->n), bytes, elements / call->n, call->n, call->bias);
+        else
+            memset(call->c.data, 0, (size_t)(elements * bytes));
         return MTEN_OK;
     }
     struct product_plan plan;

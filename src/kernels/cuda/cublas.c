@@ -113,8 +113,18 @@ static mten_status describe_operation(const struct cublas *cublas, const struct 
     TRY(CALL(cublasLtMatmulDescCreate, operation, compute, data_type(dtype_compute(dtype))));
     TRY(SET(cublasLtMatmulDescSetAttribute, *operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t,
             product->a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N));
+    TRY(SET(cublasLtMatmulDescSetAttribute, *operation, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t,
+            product->bias_alignment ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT));
     return SET(cublasLtMatmulDescSetAttribute, *operation, CUBLASLT_MATMUL_DESC_TRANSB, int32_t,
                product->b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+}
+
+/* No preference tells of the bias's alignment: the heuristic takes it from this address. */
+static mten_status set_bias(const struct cublas *cublas, cublasLtMatmulDesc_t operation, const void *bias,
+                            struct error *error) {
+    if (!bias) return MTEN_OK;
+    return CALL(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+                (const void *)&bias, sizeof bias);
 }
 
 static mten_status describe_matrix(const struct cublas *cublas, const struct cublas_matrix *matrix,
@@ -167,10 +177,11 @@ static mten_status choose_algorithm(const struct cublas *cublas, const struct cu
     return status;
 }
 
-static mten_status add_plan(struct cublas *cublas, const struct cublas_product *product,
+static mten_status add_plan(struct cublas *cublas, const struct cublas_product *product, const void *bias,
                             struct product_plan *plan, struct error *error) {
     plan->cublas = cublas;
     TRY(describe_operation(cublas, product, &plan->operation, error));
+    TRY(set_bias(cublas, plan->operation, bias, error));
     TRY(describe_matrix(cublas, &product->a, product->batch, &plan->a, error));
     TRY(describe_matrix(cublas, &product->b, product->batch, &plan->b, error));
     TRY(describe_matrix(cublas, &product->c, product->batch, &plan->c, error));
@@ -184,12 +195,13 @@ mten_status cublas_multiply(struct cublas *cublas, const struct cublas_product *
     if (!plan) {
         plan = calloc(1, sizeof *plan);
         if (!plan) return FAIL_MEMORY(error);
-        mten_status status = add_plan(cublas, product, plan, error);
+        mten_status status = add_plan(cublas, product, addresses->bias, plan, error);
         if (status != MTEN_OK) {
             free_plan(plan);
             return status;
         }
     }
+    TRY(set_bias(cublas, plan->operation, addresses->bias, error));
     static const double one_f64 = 1, zero = 0; /* the bits of this 0 serve as a float too */
     static const float one_f32 = 1;
     const void *one = product->a.dtype == MTEN_F64 ? (const void *)&one_f64 : &one_f32;

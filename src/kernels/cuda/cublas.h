@@ -14,14 +14,15 @@ struct cublas_matrix {
     int64_t alignment;  /* bytes, of every matrix of the batch */
 };
 
-/* c = op(a) op(b). With no padding, it is its own cache key. */
+/* c = op(a) op(b) + bias. With no padding, it is its own cache key. */
 struct cublas_product {
     struct cublas_matrix a, b, c;
     int64_t batch, workspace_bytes, tf32;
+    int64_t bias_alignment; /* bytes; 0 for no bias, which is a dense column of c's dtype */
 };
 
 struct cublas_addresses {
-    const void *a, *b;
+    const void *a, *b, *bias;
     void *c, *workspace;
 };
 

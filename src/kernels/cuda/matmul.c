@@ -83,7 +83,7 @@ static mten_status multiply_along(struct cuda_kernels *cuda, const struct matmul
             at[view] = place(matrices[view], data[view], offsets[view] + first * stride,
                              product->batch > 1 ? stride : 0);
         }
-        struct cublas_addresses addresses = {at[VIEW_B], at[VIEW_A], at[VIEW_C], workspace};
+        struct cublas_addresses addresses = {at[VIEW_B], at[VIEW_A], call->bias, at[VIEW_C], workspace};
         cuda->base.counters->kernels++;
         TRY(cublas_multiply(cuda->cublas, product, &addresses,
                             device->ops->native_stream(device, STREAM_COMPUTE), error));
@@ -91,13 +91,23 @@ static mten_status multiply_along(struct cuda_kernels *cuda, const struct matmul
     return MTEN_OK;
 }
 
+/* The result when there is nothing to multiply, which cuBLASLt does not take. */
+static mten_status store_empty_sums(struct kernels *kernels, const struct matmul_call *call, int64_t results,
+                                    struct error *error) {
+    if (results == 0 || !call->bias)
+        return cuda_fill(kernels, STREAM_COMPUTE, call->result_dtype, mten_int(0), call->c.data, results,
+                         error);
+    struct box_copy rows = {.shape = MTEN_SHAPE(results / call->n, call->n),
+                            .to = {call->c.data, 0, {call->n, 1}},
+                            .from = {(void *)call->bias, 0, {0, 1}}};
+    return cuda_copy(kernels, STREAM_COMPUTE, mten_dtype_bytes(call->result_dtype), &rows, 1, error);
+}
+
 mten_status cuda_matmul(struct kernels *kernels, const struct matmul_call *call, void *workspace,
                         struct error *error) {
     struct cuda_kernels *cuda = cuda_kernels_of(kernels);
     int64_t results = shape_elements(&call->batch) * call->m * call->n;
-    if (results == 0 || call->k == 0)
-        return cuda_fill(kernels, STREAM_COMPUTE, call->result_dtype, mten_int(0), call->c.data, results,
-                         error);
+    if (results == 0 || call->k == 0) return store_empty_sums(kernels, call, results, error);
     if (!cuda->cublas) TRY(cublas_create(&cuda->cublas, error));
 
     struct cublas_product product = {
@@ -106,6 +116,7 @@ mten_status cuda_matmul(struct kernels *kernels, const struct matmul_call *call,
         .c = transpose_of(call->result_dtype, call->m, call->n, (int64_t[]){call->n, 1}),
         .workspace_bytes = cuda_matmul_workspace(kernels, call),
         .tf32 = cuda->tf32,
+        .bias_alignment = call->bias ? geometry_alignment((uintptr_t)call->bias, CUBLAS_ALIGNMENT) : 0,
     };
     struct iteration batch;
     iterate_batch(&batch, call);

@@ -41,6 +41,7 @@ Field field(Product &product, cublasLtMatmulDescAttributes_t attribute) {
     case CUBLASLT_MATMUL_DESC_TRANSB: return Field(&product.transpose[1]);
     case CUBLASLT_MATMUL_DESC_TRANSC: return Field(&product.transpose[2]);
     case CUBLASLT_MATMUL_DESC_EPILOGUE: return Field(&product.epilogue);
+    case CUBLASLT_MATMUL_DESC_BIAS_POINTER: return Field(&product.bias);
     case CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET: return Field(&product.sm_count);
     default: return {};
     }

@@ -30,6 +30,7 @@ struct Product {
     int32_t transpose[3] = {CUBLAS_OP_N, CUBLAS_OP_N, CUBLAS_OP_N};
     uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
     int32_t sm_count = 0;
+    uint64_t bias = 0; // its address
 };
 
 struct Preference {
@@ -43,7 +44,7 @@ struct Preference {
 struct Algorithm {
     static constexpr uint32_t live = 0x1a707004;
     uint32_t tag = live, reduction = CUBLASLT_REDUCTION_SCHEME_NONE;
-    uint32_t alignment[4] = {};
+    uint32_t alignment[4] = {}, bias_alignment = 1;
     uint64_t types = 0, workspace_bytes = 0;
 };
 

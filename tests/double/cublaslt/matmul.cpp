@@ -57,8 +57,16 @@ struct Problem {
     uint64_t columns(int which) const {
         return transposed(which) ? matrix[which].rows : matrix[which].columns;
     }
+    bool has_bias() const {
+        return product.epilogue == CUBLASLT_EPILOGUE_BIAS;
+    }
+    // A packed element of D's type for each row of D, shared by the batch.
+    Range bias() const {
+        return {product.bias, product.bias + matrix[D].rows * element_bytes(matrix[D].type)};
+    }
     uint64_t types() const {
-        return static_cast<uint64_t>(product.compute) << 16 | matrix[A].type << 8 | matrix[D].type;
+        return uint64_t{product.epilogue} << 32 | static_cast<uint64_t>(product.compute) << 16 |
+               matrix[A].type << 8 | matrix[D].type;
     }
 };
 
@@ -108,7 +116,8 @@ cublasStatus_t read_problem(cublasLtHandle_t handle, cublasLtMatmulDesc_t descri
     }
     for (const int32_t transpose : product.transpose)
         REQUIRE(transpose >= CUBLAS_OP_N && transpose <= CUBLAS_OP_C, CUBLAS_STATUS_INVALID_VALUE);
-    REQUIRE(!problem->transposed(C) && product.epilogue == CUBLASLT_EPILOGUE_DEFAULT,
+    REQUIRE(!problem->transposed(C), CUBLAS_STATUS_NOT_SUPPORTED);
+    REQUIRE(product.epilogue == CUBLASLT_EPILOGUE_DEFAULT || (problem->has_bias() && !matrix[D].by_rows()),
             CUBLAS_STATUS_NOT_SUPPORTED);
     REQUIRE(product.pointer_mode == CUBLASLT_POINTER_MODE_HOST ||
                 product.pointer_mode == CUBLASLT_POINTER_MODE_DEVICE,
@@ -132,6 +141,13 @@ cublasStatus_t choose(const Problem &problem, const Preference &preference, Algo
         REQUIRE(promised && !(promised & (promised - 1)), CUBLAS_STATUS_INVALID_VALUE);
         REQUIRE(promised >= element_bytes(problem.matrix[i].type), CUBLAS_STATUS_NOT_SUPPORTED);
         algorithm->alignment[i] = problem.matrix[i].step_alignment(std::min(promised, 16U));
+    }
+    if (problem.has_bias()) {
+        // The header says that the heuristic expects the alignment of the address that it sees.
+        const uint64_t bits = problem.product.bias | 16;
+        algorithm->bias_alignment = static_cast<uint32_t>(bits & (0 - bits));
+        REQUIRE(algorithm->bias_alignment >= element_bytes(problem.matrix[D].type),
+                CUBLAS_STATUS_NOT_SUPPORTED);
     }
     if (preference.workspace_bytes == 0 || problem.columns(A) < 2) return CUBLAS_STATUS_SUCCESS;
     for (const uint32_t scheme : {CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, CUBLASLT_REDUCTION_SCHEME_INPLACE,
@@ -220,6 +236,17 @@ struct Matmul {
             size(matrix[B].length()), beta, d, size(matrix[D].length()));
     }
 
+    // D is in column order.
+    template <class T>
+    void add_bias(Op &op, std::vector<T> &d) const {
+        const Matrix &out = problem.matrix[D];
+        std::vector<T> bias(out.rows);
+        load(out.type, read_bytes(op, problem.product.bias, out.rows * element_bytes(out.type)), bias.data(),
+             out.rows);
+        for (size_t i = 0; i < d.size(); i++)
+            d[i] += bias[i % out.rows];
+    }
+
     template <class T>
     void run_batch(Op &op, int32_t batch, T alpha, T beta) const {
         const Matrix &out = problem.matrix[D];
@@ -236,6 +263,7 @@ struct Matmul {
             load(out.type, part.data(), d.data(), d.size());
             multiply(alpha, a.data(), b.data(), T{1}, d.data(), half, depth);
         }
+        if (problem.has_bias()) add_bias(op, d);
         for (uint64_t i = 0; i < out.lines(); i++)
             store(out.type, &d[i * out.length()],
                   write_bytes(op, out.line(batch, i), out.length() * element_bytes(out.type)), out.length());
@@ -314,6 +342,15 @@ cublasStatus_t check_operands(const Matmul &matmul, bool reads_c, const Context 
     return CUBLAS_STATUS_SUCCESS;
 }
 
+cublasStatus_t check_bias(const Matmul &matmul, const Context *context) {
+    const Problem &problem = matmul.problem;
+    if (!problem.has_bias()) return CUBLAS_STATUS_SUCCESS;
+    REQUIRE(problem.product.bias, CUBLAS_STATUS_INVALID_VALUE);
+    REQUIRE(problem.product.bias % matmul.algorithm.bias_alignment == 0, CUBLAS_STATUS_NOT_SUPPORTED);
+    require_access("the bias of cublasLtMatmul", problem.bias(), context);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
 } // namespace
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle,
@@ -372,6 +409,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     for (int i = 0; i < 4; i++)
         matmul.problem.matrix[i].address = address_of(operands[i]);
     TRY(check_operands(matmul, take_scales(matmul, alpha, beta, context), context));
+    TRY(check_bias(matmul, context));
 
     count(CUDA_DOUBLE_MATMULS);
     count_stream(CUDA_DOUBLE_KERNEL_STREAMS, queue->id);

@@ -17,6 +17,7 @@ struct product {
     uint64_t allowed_bytes;
     size_t workspace_bytes;
     CUdeviceptr data[3], workspace;
+    CUdeviceptr planned_bias, bias; /* as the heuristic and the product see it; 0 for no epilogue */
     CUstream stream;
     double values[3][BATCHES * ELEMENTS];
 };
@@ -82,7 +83,13 @@ static cublasLtMatrixLayout_t layout(const struct product *p, uint64_t rows, uin
     return made;
 }
 
-/* D = 2 A B - D. */
+static void set_bias(cublasLtMatmulDesc_t desc, CUdeviceptr bias) {
+    uint32_t epilogue = bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+    OK(cublasLtMatmulDescSetAttribute(desc, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, sizeof epilogue));
+    OK(cublasLtMatmulDescSetAttribute(desc, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, sizeof bias));
+}
+
+/* D = 2 A B - D + bias. */
 static void multiply(const struct product *p) {
     cublasLtHandle_t handle;
     cublasLtMatmulDescOpaque_t desc;
@@ -103,7 +110,9 @@ static void multiply(const struct product *p) {
                                             4));
     OK(cublasLtMatmulPreferenceSetAttribute(wish, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &p->reductions,
                                             4));
+    set_bias(&desc, p->planned_bias);
     OK(cublasLtMatmulAlgoGetHeuristic(handle, &desc, a, b, d, d, wish, 1, &best, &found));
+    set_bias(&desc, p->bias);
     char alpha[8], beta[8];
     encode(p->scale, 2, alpha);
     encode(p->scale, -1, beta);
@@ -199,6 +208,19 @@ static void alignment_must_be_declared(bool planted) {
     multiply(p);
 }
 
+static void bias_is_aligned_as_planned(bool planted) {
+    struct product *p = make_product(CUDA_R_32F);
+    p->bias = p->data[B] + 4;
+    p->planned_bias = planted ? p->data[B] : p->bias + 16;
+    multiply(p);
+}
+
+static void bias_out_of_bounds(bool planted) {
+    struct product *p = make_product(CUDA_R_32F);
+    p->bias = p->planned_bias = device_alloc(sizeof(float) * M - planted);
+    multiply(p);
+}
+
 static void workspace_too_small(bool planted) {
     struct product *p = make_product(CUDA_R_32F);
     p->workspace_bytes -= planted;
@@ -246,6 +268,8 @@ const struct scenario cublaslt_scenarios[] = {
     SCENARIO(scales_are_float_for_bf16, "GetHeuristic.* gave 15"),
     SCENARIO(leading_dimension_too_small, "GetHeuristic.* gave 7"),
     SCENARIO(alignment_must_be_declared, "cublasLtMatmul\\(.* gave 15"),
+    SCENARIO(bias_is_aligned_as_planned, "cublasLtMatmul\\(.* gave 15"),
+    SCENARIO(bias_out_of_bounds, "out of bounds: the bias"),
     SCENARIO(workspace_too_small, "cublasLtMatmul\\(.* gave 7"),
     SCENARIO(workspace_misaligned, "cublasLtMatmul\\(.* gave 7"),
     SCENARIO(workspace_shared_by_streams, "race on bytes \\[0, 1024\\).*cublasLtMatmul.*cublasLtMatmul"),
