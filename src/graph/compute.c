@@ -99,10 +99,31 @@ static mten_status list_operands(struct frame *frame, const struct backend *back
     return MTEN_OK;
 }
 
+/* Makes every view start at its last element along the scanned dim, and walk back. For a shadow, `origin`
+ * then says how far that element is from the first. */
+static void reverse_views(const struct map_action *map, struct map_operands *operands) {
+    for (struct view *view = operands->views; view < operands->views + operands->count; view++) {
+        view->origin += (map->shape.length[map->dim] - 1) * view->strides[map->dim];
+        view->strides[map->dim] = -view->strides[map->dim];
+    }
+}
+
+static void set_addresses(struct map_operands *operands) {
+    for (int i = 0; i < operands->count; i++) {
+        const struct shadow *shadow = operands->shadows[i];
+        struct view *view = &operands->views[i];
+        if (!shadow) continue;
+        view->data = first_element(shadow, &operands->accesses[i]);
+        if (view->origin) view->data = (char *)view->data + view->origin * mten_dtype_bytes(shadow->dtype);
+        view->origin = 0;
+    }
+}
+
 mten_status run_map(struct frame *frame, const struct backend *backend, const struct action *action) {
     const struct map_action *map = action->map;
     struct map_operands operands;
     TRY(list_operands(frame, backend, action, &operands));
+    if (map->reversed && shape_elements(&map->shape) > 0) reverse_views(map, &operands);
     mten_scalar scalars[MAP_MAX_SCALARS];
     for (int i = 0; i < map->map.scalar_count; i++)
         scalars[i] = frame_scalar(frame, &map->scalars[i]);
@@ -111,9 +132,7 @@ mten_status run_map(struct frame *frame, const struct backend *backend, const st
     int count = operands.count;
     TRY(resolve_with_workspace(backend, operands.accesses, count,
                                map_workspace(backend->kernels, action, &call), frame->error));
-    for (int i = 0; i < count; i++)
-        if (operands.shadows[i])
-            operands.views[i].data = first_element(operands.shadows[i], &operands.accesses[i]);
+    set_addresses(&operands);
     mten_status status =
         launch_map(backend->kernels, action, &call, operands.accesses[count].address, frame->error);
     finish_with_workspace(backend, operands.accesses, count);

@@ -3,6 +3,8 @@
 
 #include "base/util.h"
 
+#include <stdlib.h>
+
 /* The loops as the call gave them. */
 struct loops {
     const mten_shape *shape;
@@ -16,8 +18,8 @@ struct loops {
 static int compare_dims(const struct loops *loops, int dim, int other) {
     for (int turn = 0; turn < loops->view_count; turn++) {
         const int64_t *strides = loops->strides[(loops->leader + turn) % loops->view_count];
-        if (strides[dim] != 0 && strides[other] != 0 && strides[dim] != strides[other])
-            return strides[dim] > strides[other] ? 1 : -1;
+        int64_t step = llabs(strides[dim]), other_step = llabs(strides[other]);
+        if (step != 0 && other_step != 0 && step != other_step) return step > other_step ? 1 : -1;
     }
     return 0;
 }

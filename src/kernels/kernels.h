@@ -1,6 +1,7 @@
 /* Local compute, behind one interface for the CPU and CUDA. Arguments are resolved addresses; the caller has
- * ordered the stream after whatever wrote them. Strides count elements and are never negative; an input's may
- * be 0. Addresses are aligned to their element only. A call with nothing to write does nothing. */
+ * ordered the stream after whatever wrote them. Strides count elements and are negative only along a scan's
+ * dim; an input's may be 0. Addresses are aligned to their element only. A call with nothing to write does
+ * nothing. */
 #ifndef KERNELS_KERNELS_H
 #define KERNELS_KERNELS_H
 

@@ -146,10 +146,12 @@ mten_status build_reduce(struct expr *expr, int term, const struct layout *over,
     return MTEN_OK;
 }
 
-mten_status build_scan(struct expr *expr, int term, const struct layout *over, int dim, int *output) {
+mten_status build_scan(struct expr *expr, int term, const struct layout *over, int dim, bool reversed,
+                       int *output) {
     struct map_action *map;
     TRY(build_over(expr, ACTION_SCAN, term, over, over, output, &map));
     map->dim = dim;
+    map->reversed = reversed;
     return MTEN_OK;
 }
 

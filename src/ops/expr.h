@@ -48,8 +48,10 @@ mten_status build_reduce(struct expr *expr, int term, const struct layout *over,
 /* The layout of that output. */
 struct layout layout_folded(const struct layout *over, unsigned dims, mten_reduce reduce);
 
-/* Running sums along `dim` within each rank's box. `term` has a compute type. */
-mten_status build_scan(struct expr *expr, int term, const struct layout *over, int dim, int *output);
+/* Running sums along `dim` within each rank's box, from its far end if `reversed`. `term` has a compute type.
+ */
+mten_status build_scan(struct expr *expr, int term, const struct layout *over, int dim, bool reversed,
+                       int *output);
 
 /* Replaces `*slot` with its cast to `dtype`, if that is another. A Partial must have been reduced. */
 mten_status build_cast(struct builder *builder, int *slot, mten_dtype dtype);

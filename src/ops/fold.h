@@ -25,6 +25,9 @@ mten_status fold_need_floats(const struct fold *fold);
 mten_status fold_everywhere(const struct fold *fold, struct expr *expr, int term, mten_reduce reduce,
                             int *output);
 
+/* Running sums from the far end: the gradient of cumsum. */
+extern const struct op op_cumsum_reversed;
+
 /* The dtype of a sum or product. */
 static inline mten_dtype fold_sum_dtype(mten_dtype dtype) {
     return dtype_is_float(dtype) ? dtype : MTEN_I64;

@@ -1,5 +1,5 @@
 /* The gradients of the ops that work along dims. */
-#include "ops/builder.h"
+#include "ops/fold.h"
 #include "ops/formula.h"
 
 #include <math.h>
@@ -83,12 +83,9 @@ static struct term of_var(const struct backward *b, int input) {
     return MUL(deviation, MUL(kept(b, GRAD), number(2 / freedom)));
 }
 
-/* The sums from the far end, as a difference; f64 keeps what cancels there. */
 static struct term of_cumsum(const struct backward *b, int input) {
     (void)input;
-    struct term grad = trace_cast(b, b->grads[0], MTEN_F64);
-    struct term before = SUB(trace_with(b, &op_cumsum, grad, *b->attributes), grad);
-    return SUB(fold(b, &op_sum, grad), before);
+    return trace_with(b, &op_cumsum_reversed, GRAD, *b->attributes);
 }
 
 static struct term of_softmax(const struct backward *b, int input) {

@@ -45,6 +45,7 @@ struct map_action {
     unsigned dims;      /* reduce */
     mten_reduce reduce; /* reduce */
     int dim;            /* scan */
+    bool reversed;      /* scan: from the far end */
 };
 
 /* Output dim d walks input dim from[d], `step[d]` elements at a time; with -1 it repeats one element.

@@ -3,9 +3,10 @@
 #include "ops/gradient.h"
 #include "ops/views.h"
 
-/* The sum of the pieces of the dim before this rank's. Its layout says Replicate although it differs between
- * ranks, so it must never move. */
-static mten_status sum_earlier_pieces(const struct fold *fold, mten_dtype compute, int *output) {
+/* The sum of the pieces of the dim that the scan meets before this rank's. Its layout says Replicate although
+ * it differs between ranks, so it must never move. */
+static mten_status sum_earlier_pieces(const struct fold *fold, mten_dtype compute, bool reversed,
+                                      int *output) {
     struct builder *builder = fold->builder;
     int totals;
     struct expr expr = expr_begin(builder);
@@ -23,15 +24,17 @@ static mten_status sum_earlier_pieces(const struct fold *fold, mten_dtype comput
     /* Selecting, unlike subtracting, keeps a later inf or NaN out. */
     expr = expr_begin(builder);
     int index = expr_index(&expr, fold->dim);
-    int earlier = expr_binary(&expr, MAP_LT, index, expr_constant(&expr, mten_int(piece), MTEN_I64));
+    int own = expr_constant(&expr, mten_int(piece), MTEN_I64);
+    int earlier = expr_binary(&expr, MAP_LT, reversed ? own : index, reversed ? index : own);
     int total = expr_load(&expr, totals, compute);
     int term = expr_where(&expr, earlier, total, expr_constant(&expr, mten_int(0), compute));
     return build_reduce(&expr, term, &gathered, fold->dims, MTEN_SUM, output);
 }
 
-/* The term `x` with `carry` added to this rank's first element, from which a scan spreads it. */
-static int with_carry(const struct fold *fold, struct expr *expr, int x, int carry) {
-    int64_t start = slot_spec(fold->builder, fold->x)->box.start[fold->dim];
+/* The term `x` with `carry` added to the element at which this rank's scan starts. */
+static int with_carry(const struct fold *fold, struct expr *expr, int x, int carry, bool reversed) {
+    const struct spec *spec = slot_spec(fold->builder, fold->x);
+    int64_t start = spec->box.start[fold->dim] + (reversed ? spec->box.shape.length[fold->dim] - 1 : 0);
     int index = expr_index(expr, fold->dim);
     int first = expr_binary(expr, MAP_EQ, index, expr_constant(expr, mten_int(start), MTEN_I64));
     int sum = expr_binary(expr, MAP_ADD, x, expr_load(expr, carry, slot_spec(fold->builder, carry)->dtype));
@@ -39,17 +42,17 @@ static int with_carry(const struct fold *fold, struct expr *expr, int x, int car
 }
 
 static mten_status lower_cumsum(struct builder *builder, const struct op_call *call) {
-    (void)call;
+    bool reversed = call->op == &op_cumsum_reversed;
     struct fold fold;
     TRY(fold_begin(builder, PASS_NONE, &fold));
     mten_dtype dtype = fold_sum_dtype(fold.dtype), compute = dtype_compute(dtype);
     struct expr expr = expr_begin(builder);
     int x = expr_load(&expr, fold.x, compute), slot;
     if (fold.dims && layout_pieces(fold.layout, fold.dim) > 1) {
-        TRY(sum_earlier_pieces(&fold, compute, &slot));
-        x = with_carry(&fold, &expr, x, slot);
+        TRY(sum_earlier_pieces(&fold, compute, reversed, &slot));
+        x = with_carry(&fold, &expr, x, slot, reversed);
     }
-    TRY(fold.dims ? build_scan(&expr, x, fold.layout, fold.dim, &slot)
+    TRY(fold.dims ? build_scan(&expr, x, fold.layout, fold.dim, reversed, &slot)
                   : build_map(&expr, x, fold.layout, &slot));
     TRY(build_cast(builder, &slot, dtype));
     return build_result(builder, slot);
@@ -94,6 +97,8 @@ const struct op op_cumsum = {.name = "cumsum",
                              .attributes = HAS_DIM,
                              .lower = lower_cumsum,
                              .gradient = &gradient_cumsum};
+const struct op op_cumsum_reversed = {
+    .name = "cumsum_backward", .least = 1, .most = 1, .attributes = HAS_DIM, .lower = lower_cumsum};
 const struct op op_softmax = {.name = "softmax",
                               .least = 1,
                               .most = 1,

@@ -166,9 +166,42 @@ static void saturated_gates_have_finite_slopes(void **state) {
     EXPECT_ELEMENTS(grad_of(mten_gelu_tanh(x), x), 0, 1);
 }
 
+static void cumsum_keeps_small_terms_and_confines_an_infinity(void **state) {
+    (void)state;
+    mten_tensor *x = leaf(VECTOR(0, 0, 0, 0, 0));
+    EXPECT_ELEMENTS(grad_of(mten_mul(mten_cumsum(x, 0), VECTOR(1, INFINITY, 0x1p100, 2, 1)), x), INFINITY,
+                    INFINITY, 0x1p100, 3, 1);
+}
+
+/* Whole numbers, so sums are exact. */
+static void check_sums_from_the_far_end(mten_shape shape, int dim, const char *placements) {
+    int64_t count = elements_of(shape);
+    mten_tensor *noise = mten_rand(line, MTEN_F32, shape, placed(placements), 3);
+    mten_tensor *weights = mten_floor(mten_mul_scalar(noise, mten_int(8))), *x = leaf(mten_neg(noise));
+    mten_tensor *grad = grad_of(mten_mul(mten_cumsum(x, dim), weights), x);
+    mten_tensor *want =
+        mten_add(mten_sub(mten_sum(weights, MTEN_DIMS(dim), true), mten_cumsum(weights, dim)), weights);
+    assert_true(item_of(mten_sum(mten_eq(grad, want), MTEN_ALL_DIMS, false)) == (double)count);
+}
+
+/* The lengths pass the kernels' tiles and packs. */
+static void cumsum_sums_its_gradient_from_the_far_end(void **state) {
+    (void)state;
+    const mten_shape shapes[] = {MTEN_SHAPE(2, 9001), MTEN_SHAPE(9001, 2), MTEN_SHAPE(72, 136),
+                                 MTEN_SHAPE(1, 3), MTEN_SHAPE(0, 3)};
+    static const char *const placements[] = {"R", "S(0)", "S(1)"};
+    for (int i = 0; i < 12 * COUNT_OF(shapes); i += on_cuda ? 2 : 1) {
+        expect_ok(mten_context_set_lazy(context, i % 2));
+        check_sums_from_the_far_end(shapes[i / 12], i / 2 % 2, placements[i / 4 % 3]);
+    }
+    expect_ok(mten_context_set_lazy(context, false));
+}
+
 int test_formulas(void) {
     const struct CMUnitTest tests[] = {SCOPED_TEST(formulas_match_finite_differences),
                                        SCOPED_TEST(kinks_are_as_in_pytorch),
+                                       SCOPED_TEST(cumsum_keeps_small_terms_and_confines_an_infinity),
+                                       SCOPED_TEST(cumsum_sums_its_gradient_from_the_far_end),
                                        SCOPED_TEST(saturated_gates_have_finite_slopes)};
     return cmocka_run_group_tests_name("gradient formulas", tests, NULL, NULL);
 }

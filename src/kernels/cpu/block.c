@@ -85,7 +85,8 @@ FOR_ONE_WIDTH void move_strided(int64_t bytes, int64_t rows, int64_t columns, st
 
 void block_move(const struct simd *simd, int64_t element_bytes, int64_t rows, int64_t columns,
                 struct block to, struct block from) {
-    if (columns >= SHORT_ROW && to.column_stride == 1 && from.column_stride <= 1) {
+    if (columns >= SHORT_ROW && to.column_stride == 1 &&
+        (from.column_stride == 0 || from.column_stride == 1)) {
         for (int64_t row = 0; row < rows; row++) {
             char *target = block_from(to, element_bytes, row, 0).data;
             const char *source = block_from(from, element_bytes, row, 0).data;

@@ -1,6 +1,8 @@
 /* Chooses the shape of a tile, and steps from one to the next. */
 #include "kernels/cpu/tiling.h"
 
+#include <stdlib.h>
+
 /* From this length on, working on each row where it lies is faster than collecting several. */
 enum { LONG_ROW = 192 };
 
@@ -11,7 +13,7 @@ static int transposed_dim(const struct iteration *iteration) {
         const int64_t *strides = iteration->strides[view];
         int closest = column_dim;
         for (int dim = 0; dim < column_dim; dim++)
-            if (strides[dim] != 0 && strides[dim] < strides[closest]) closest = dim;
+            if (strides[dim] != 0 && llabs(strides[dim]) < llabs(strides[closest])) closest = dim;
         if (closest != column_dim) return closest;
     }
     return -1;
