@@ -57,8 +57,11 @@ mten_status shard_writer_add(struct shard_writer *writer, const void *data, int6
         writer->offset += step;
         writer->unflushed_bytes += step;
         if (writer->unflushed_bytes < FLUSH_BYTES) continue;
-        (void)sync_file_range(writer->data.descriptor, 0, writer->offset & -(int64_t)FLUSH_BYTES,
-                              SYNC_FILE_RANGE_WRITE); /* a hint; a fault shows at the end */
+        /* Hints; a fault shows at the end. Dropping the pages that have reached the disk lets the save go
+         * round in a few of them, where it would take as much fresh memory as it writes. */
+        int64_t filled = writer->offset & -(int64_t)FLUSH_BYTES;
+        (void)sync_file_range(writer->data.descriptor, 0, filled, SYNC_FILE_RANGE_WRITE);
+        (void)posix_fadvise(writer->data.descriptor, 0, filled, POSIX_FADV_DONTNEED);
         writer->unflushed_bytes = 0;
     }
     return MTEN_OK;
