@@ -12,6 +12,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -114,11 +115,24 @@ static bool prepare(struct bench *bench, const struct job *job) {
     return true;
 }
 
+/* A virtual machine may give free pages back to its host, and the first job to touch them again then pays
+ * several times its own cost. So before every job alike, as many pages as it can need are touched and freed.
+ */
+static bool touch_free_memory(const struct bench *bench) {
+    size_t bytes = (size_t)bench->share_bytes * TENSORS * 3;
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) return false;
+    (void)madvise(memory, bytes, MADV_HUGEPAGE);
+    memset(memory, 1, bytes);
+    return munmap(memory, bytes) == 0;
+}
+
 /* In a context of its own, so that no load finds freed blocks to use again. Gives the seconds, or -1. */
 static double time_job(struct bench *bench, const struct job *job) {
     mten_context *context = mten_context_create(NULL);
     bench->mesh = mten_mesh_parse(context, "-1");
-    bool good = bench->mesh && prepare(bench, job) && mten_sync(context) == MTEN_OK;
+    bool good =
+        bench->mesh && prepare(bench, job) && touch_free_memory(bench) && mten_sync(context) == MTEN_OK;
     double start = now();
     good = good && job->run(bench, context) && mten_sync(context) == MTEN_OK;
     double seconds = now() - start;
