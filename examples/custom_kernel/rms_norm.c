@@ -35,9 +35,9 @@ static int rms_norm_cpu(const mten_kernel_call *call) {
 
 mten_custom *rms_norm_declare(mten_mesh *mesh) {
     /* What the kernels need: whole rows of x, and all of the weight. They leave y cut like x. */
-    const mten_parameter inputs[ARGUMENT_COUNT] = {
-        [ARGUMENT_X] = MTEN_TENSOR_IN(mten_shard(0)),
-        [ARGUMENT_WEIGHT] = MTEN_TENSOR_IN(mten_replicate()),
+    const mten_custom_parameter inputs[ARGUMENT_COUNT] = {
+        [ARGUMENT_X] = MTEN_TENSOR(mten_shard(0)),
+        [ARGUMENT_WEIGHT] = MTEN_TENSOR(mten_replicate()),
         [ARGUMENT_EPSILON] = MTEN_PLAIN,
     };
     mten_custom_options options = {
@@ -47,7 +47,7 @@ mten_custom *rms_norm_declare(mten_mesh *mesh) {
         .input_count = ARGUMENT_COUNT,
         .inputs = inputs,
         .output_count = 1,
-        .outputs = &MTEN_TENSOR_IN(mten_shard(0)),
+        .outputs = &MTEN_TENSOR(mten_shard(0)),
         .infer = infer,
         .cpu_kernel = rms_norm_cpu,
         .redistribute = true, /* inputs that lie otherwise are moved first */

@@ -131,7 +131,7 @@ static bool dump(const struct run *run, const char *name, mten_tensor *tensor) {
 
 static bool show_results(const struct run *run) {
     const struct options *options = &run->options;
-    mten_context_set_grad(run->context, false);
+    mten_context_set_grad_enabled(run->context, false);
     if (options->dump) {
         struct batch batch = batch_at(&run->data, &run->sharding, 0, options->batch, options->sequence);
         if (!dump(run, "logits.npy", logits_of(run, batch))) return false;

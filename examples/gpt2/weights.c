@@ -189,7 +189,7 @@ bool training_save(const struct training *training, const char *path) {
         const char *name = mten_optimizer_state_name(training->optimizer, i);
         tensors[count++] = (mten_named_tensor){name, mten_optimizer_state(training->optimizer, name)};
     }
-    mten_save_options options = {sizeof options, metadata, SIZE_COUNT + 1};
+    mten_save_options options = {sizeof options, SIZE_COUNT + 1, metadata};
     mten_status status = mten_checkpoint_save(model->context, path, count, tensors, &options);
     mten_scope_end(scope);
     if (status != MTEN_OK) return fail_in_library(model->context);

@@ -105,7 +105,7 @@ static bool choose_sharding(mten_context *context, const struct options *options
 static mten_tensor *make_matrix(mten_mesh *mesh, mten_placements placements, const char *path,
                                 mten_dtype dtype, mten_shape shape, uint64_t seed) {
     if (!path) return mten_randn(mesh, dtype ? dtype : MTEN_F32, shape, placements, seed);
-    mten_tensor *loaded = mten_npy_load(mesh, placements, path);
+    mten_tensor *loaded = mten_npy_load(path, mesh, placements);
     return dtype ? mten_cast(loaded, dtype) : loaded;
 }
 

@@ -18,9 +18,9 @@ MTEN_API bool mten_tensor_requires_grad(const mten_tensor *tensor);
 MTEN_API mten_tensor *mten_detach(mten_tensor *tensor);
 
 /* Turns the recording of ops off or on; it starts on. */
-MTEN_API mten_status mten_context_set_grad(mten_context *context, bool enabled);
+MTEN_API mten_status mten_context_set_grad_enabled(mten_context *context, bool enabled);
 /* Local. */
-MTEN_API bool mten_context_grad_enabled(const mten_context *context);
+MTEN_API bool mten_context_is_grad_enabled(const mten_context *context);
 
 /* Adds the gradient of a one-element tensor to that of every leaf it depends on, and frees the records on the
  * way. In eager mode too the work is fused, and its collectives are bucketed and overlapped with compute. */

@@ -19,9 +19,9 @@ typedef struct mten_metadata {
 } mten_metadata;
 
 typedef struct mten_save_options {
-    size_t size;                   /* sizeof(mten_save_options) */
-    const mten_metadata *metadata; /* such as {"step", "1000"}; rank 0's is stored */
+    size_t size; /* sizeof(mten_save_options) */
     int metadata_count;
+    const mten_metadata *metadata; /* such as {"step", "1000"}; rank 0's is stored */
 } mten_save_options;
 
 /* Writes the folder `path`, whose parent must exist. The tensors may lie on any meshes of the context. On

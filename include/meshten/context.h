@@ -59,7 +59,8 @@ MTEN_API int mten_context_size(const mten_context *context);
 MTEN_API mten_device mten_context_device(const mten_context *context);
 
 /* Local. The last failure, which later successes leave alone; MTEN_OK and "" if there was none. With NULL,
- * this thread's last failure to create a context. The text holds until the next failure. */
+ * this thread's last failure of a call that had no context, such as mten_context_create. The text holds until
+ * the next failure. */
 MTEN_API mten_status mten_last_status(const mten_context *context);
 MTEN_API const char *mten_last_error(const mten_context *context);
 
@@ -67,10 +68,12 @@ MTEN_API const char *mten_last_error(const mten_context *context);
  * was out of range (see layers.h). */
 MTEN_API mten_status mten_sync(mten_context *context);
 
-/* Collective, with no traffic; returns the former setting. In strict mode an op fails if an input would have
+/* Collective, with no traffic. In strict mode an op fails if an input would have
  * to move between ranks first. mten_redistribute still works, and so do the small exchanges inside a
  * reduction. */
-MTEN_API bool mten_context_set_strict(mten_context *context, bool strict);
+MTEN_API mten_status mten_context_set_strict(mten_context *context, bool strict);
+/* Local. */
+MTEN_API bool mten_context_is_strict(const mten_context *context);
 
 /* A scope owns the tensors that calls return while it is the innermost one, and releases them at its end.
  * Ending a scope ends those inside it. Local. */

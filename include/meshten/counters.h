@@ -15,8 +15,9 @@ typedef struct mten_traffic {
 } mten_traffic;
 
 /* The traffic of one op ("matmul") in steps of one kind ("all_gather", "reduce_scatter", "all_reduce",
- * "all_to_all" or "exchange"). NULL takes all ops, or all kinds. */
-MTEN_API mten_traffic mten_traffic_of(const mten_context *context, const char *op, const char *kind);
+ * "all_to_all" or "exchange"). NULL takes all ops, or all kinds. Another kind is an error, and gives -1 in
+ * each field. */
+MTEN_API mten_traffic mten_traffic_of(mten_context *context, const char *op, const char *kind);
 
 /* Writes a table with a row for each op and kind. */
 MTEN_API mten_status mten_traffic_print(mten_context *context, FILE *file);

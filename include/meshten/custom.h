@@ -7,14 +7,14 @@
 #define MTEN_MAX_ARGUMENTS 32
 
 /* What a parameter or a result of the op is. */
-typedef struct mten_parameter {
+typedef struct mten_custom_parameter {
     bool plain;                 /* bytes that are copied at the call, not a tensor */
     mten_placements placements; /* of a tensor, as the kernel needs or leaves it; none for plain bytes */
-} mten_parameter;
+} mten_custom_parameter;
 
-/* MTEN_TENSOR_IN(mten_shard(0), mten_replicate()), and a parameter that is not a tensor. */
-#define MTEN_TENSOR_IN(...) MTEN_LITERAL_(mten_parameter, false, MTEN_PLACE(__VA_ARGS__))
-#define MTEN_PLAIN MTEN_LITERAL_(mten_parameter, true, {0, {mten_replicate()}})
+/* MTEN_TENSOR(mten_shard(0), mten_replicate()), and a parameter that is not a tensor. */
+#define MTEN_TENSOR(...) MTEN_LITERAL_(mten_custom_parameter, false, MTEN_PLACE(__VA_ARGS__))
+#define MTEN_PLAIN MTEN_LITERAL_(mten_custom_parameter, true, {0, {mten_replicate()}})
 
 typedef struct mten_argument {
     mten_tensor *tensor;
@@ -63,9 +63,9 @@ typedef struct mten_custom_options {
     const char *name;
     mten_mesh *mesh;
     int input_count; /* at most MTEN_MAX_ARGUMENTS, and so for outputs */
-    const mten_parameter *inputs;
+    const mten_custom_parameter *inputs;
     int output_count;
-    const mten_parameter *outputs;
+    const mten_custom_parameter *outputs;
 
     /* Gives the global types of the outputs, the same on every rank; a failure is MTEN_ERROR_ARGUMENT. By
      * default each output has the type of the first tensor. */
@@ -78,9 +78,8 @@ typedef struct mten_custom_options {
     int (*cuda_kernel)(const mten_kernel_call *call);
     void *user;
 
-    bool redistribute; /* move inputs to the declared placements; otherwise a mismatch is an error */
-    bool
-        strided_inputs; /* the kernel follows strides; otherwise inputs that are not dense are copied first */
+    bool redistribute;   /* move inputs to the declared placements; otherwise a mismatch is an error */
+    bool strided_inputs; /* the kernel follows strides; otherwise strided inputs are copied first */
 
     /* Optional: the gradient, as a kernel like the above. Its inputs are the op's arguments and then the
      * gradient of each output (at most MTEN_MAX_ARGUMENTS together); its outputs are the gradients of the

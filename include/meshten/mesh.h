@@ -12,8 +12,8 @@ typedef struct mten_mesh mten_mesh;
 typedef struct mten_mesh_options {
     size_t size;              /* sizeof(mten_mesh_options) */
     const char *const *names; /* one for each axis, shorter than 64 bytes */
-    const int *ranks;         /* the rank at each position, row-major; by default position i is rank i */
     int rank_count;
+    const int *ranks;   /* the rank at each position, row-major; by default position i is rank i */
     mten_device device; /* a CUDA context can also have meshes on the CPU */
 } mten_mesh_options;
 
@@ -30,11 +30,13 @@ MTEN_API mten_mesh *mten_mesh_parse(mten_context *context, const char *text);
 MTEN_API mten_mesh *mten_mesh_sub(mten_mesh *mesh, mten_dims axes, int rank);
 
 /* Local. Asked about what the mesh does not have, these give -1, an empty shape or NULL. */
+MTEN_API mten_context *mten_mesh_context(const mten_mesh *mesh);
 MTEN_API mten_shape mten_mesh_shape(const mten_mesh *mesh);
 MTEN_API mten_device mten_mesh_device(const mten_mesh *mesh);
 MTEN_API int mten_mesh_axis(const mten_mesh *mesh, const char *name);
 MTEN_API const char *mten_mesh_axis_name(const mten_mesh *mesh, int axis);
-MTEN_API int mten_mesh_rank(const mten_mesh *mesh, int position);
+/* Positions count row-major. */
+MTEN_API int mten_mesh_rank_at(const mten_mesh *mesh, int position);
 MTEN_API int mten_mesh_coordinate(const mten_mesh *mesh, int rank, int axis);
 /* A number that is equal for the ranks that share a machine. */
 MTEN_API int mten_mesh_machine(const mten_mesh *mesh, int rank);

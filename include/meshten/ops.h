@@ -48,7 +48,7 @@ MTEN_API mten_status mten_split(mten_tensor *x, int dim, int count, const int64_
 /* In place, x[start:stop] = source along `dim`. The source is broadcast, and cast to the dtype of `x`. */
 MTEN_API mten_status mten_assign_(mten_tensor *x, int dim, int64_t start, int64_t stop, mten_tensor *source);
 
-/* The dtypes promote. With no parts there is no context to report to, so the NULL comes with no message. */
+/* The dtypes promote. With no parts there is no context, so mten_last_error(NULL) has the message. */
 MTEN_API mten_tensor *mten_concat(int count, mten_tensor *const *parts, int dim);
 
 #endif

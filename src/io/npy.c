@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-mten_tensor *mten_npy_load(mten_mesh *mesh, mten_placements placements, const char *path) {
+mten_tensor *mten_npy_load(const char *path, mten_mesh *mesh, mten_placements placements) {
     if (!mesh) return NULL;
     mten_context *context = mesh->context;
     struct attributes attributes = {.mesh = mesh->mesh, .placements = placements};

@@ -77,10 +77,11 @@ struct switches {
 };
 
 static mten_status restore(mten_context *context, const struct switches *former) {
-    mten_context_set_strict(context, former->strict);
+    TRY(mten_context_set_strict(context, former->strict));
     while (train_open_regions(context) > former->regions)
         TRY(mten_recompute_end(context));
-    if (mten_context_grad_enabled(context) != former->grad) TRY(mten_context_set_grad(context, former->grad));
+    if (mten_context_is_grad_enabled(context) != former->grad)
+        TRY(mten_context_set_grad_enabled(context, former->grad));
     return mten_context_is_lazy(context) == former->lazy ? MTEN_OK
                                                          : mten_context_set_lazy(context, former->lazy);
 }
@@ -90,8 +91,8 @@ mten_status program_run_text(mten_context *context, const char *name, const char
     static const char byte_order_mark[] = {'\xef', '\xbb', '\xbf'};
     bool marked =
         bytes >= sizeof byte_order_mark && memcmp(text, byte_order_mark, sizeof byte_order_mark) == 0;
-    const struct switches former = {context->engine.strict, mten_context_is_lazy(context),
-                                    mten_context_grad_enabled(context), train_open_regions(context)};
+    const struct switches former = {mten_context_is_strict(context), mten_context_is_lazy(context),
+                                    mten_context_is_grad_enabled(context), train_open_regions(context)};
     struct lines lines = {text, bytes, marked ? sizeof byte_order_mark : 0, 0};
     struct replay replay;
     replay_init(&replay, (struct output){context, name, file});

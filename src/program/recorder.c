@@ -230,7 +230,7 @@ static mten_status begin(mten_context *context, const char *path) {
         .notes.drop = free};
     if (context->rank == 0) writer_open(&recorder->writer, path);
     if (mten_context_is_lazy(context)) write_switch(recorder, "set_lazy", true);
-    if (!mten_context_grad_enabled(context)) write_switch(recorder, "set_grad", false);
+    if (!mten_context_is_grad_enabled(context)) write_switch(recorder, "set_grad", false);
     for (int64_t depth = train_open_regions(context); depth > 0; depth--)
         writer_line(&recorder->writer, "{\"op\":\"recompute_begin\"}");
     mten_status status = agree_on_file(recorder);

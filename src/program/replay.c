@@ -277,7 +277,7 @@ mten_status replay_execute(struct replay *replay, const struct instruction *inst
     case INSTRUCTION_EVALUATE: return execute_evaluate(replay, instruction);
     case INSTRUCTION_SYNC: return mten_sync(context);
     case INSTRUCTION_SET_LAZY: return mten_context_set_lazy(context, instruction->enabled);
-    case INSTRUCTION_SET_STRICT: mten_context_set_strict(context, instruction->enabled); break;
+    case INSTRUCTION_SET_STRICT: return mten_context_set_strict(context, instruction->enabled);
     case INSTRUCTION_RESUME:
     case INSTRUCTION_NOTHING: break;
     }

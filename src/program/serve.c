@@ -104,7 +104,7 @@ static void serve_entry(struct server *server, const struct entry *entry, struct
     case ENTRY_SYNC: mten_sync(context); break;
     case ENTRY_SET_LAZY: mten_context_set_lazy(context, entry->number); break;
     case ENTRY_EVALUATE: mten_evaluate(entry->tensor_count, entry->tensors); break;
-    case ENTRY_NPY_LOAD: result = mten_npy_load(mesh, given->placements, entry->name); break;
+    case ENTRY_NPY_LOAD: result = mten_npy_load(entry->name, mesh, given->placements); break;
     case ENTRY_NPY_SAVE: mten_npy_save(tensor, entry->name); break;
     case ENTRY_SAVE: serve_save(server, entry, arena); break;
     case ENTRY_SAVE_WAIT: mten_checkpoint_save_wait(find_serial(server, entry)); break;

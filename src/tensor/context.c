@@ -8,6 +8,19 @@
 #include <errno.h>
 #include <string.h>
 
+struct error *thread_error(void) {
+    static _Thread_local struct error error;
+    return &error;
+}
+
+const char *mten_last_error(const mten_context *context) {
+    return (context ? &context->error : thread_error())->message;
+}
+
+mten_status mten_last_status(const mten_context *context) {
+    return (context ? &context->error : thread_error())->status;
+}
+
 void context_poison(mten_context *context) {
     if (context->poison.status) return;
     context->poison = context->error;
@@ -110,11 +123,14 @@ mten_status mten_sync(mten_context *context) {
     return context_leave(context, "sync", status);
 }
 
-bool mten_context_set_strict(mten_context *context, bool strict) {
-    if (!context) return false;
-    bool before = context->engine.strict;
+mten_status mten_context_set_strict(mten_context *context, bool strict) {
+    if (!context) return MTEN_ERROR_ARGUMENT;
     context->engine.strict = strict;
-    return before;
+    return MTEN_OK;
+}
+
+bool mten_context_is_strict(const mten_context *context) {
+    return context && context->engine.strict;
 }
 
 int mten_context_rank(const mten_context *context) {

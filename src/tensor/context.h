@@ -76,6 +76,9 @@ mten_status context_enter_to_read(mten_context *context);
  * poisons is announced to the peers. For calls that need no device, in place of the pair above. */
 mten_status context_report(mten_context *context, const char *name, mten_status status);
 
+/* This thread's last failure of a call that had no context. */
+struct error *thread_error(void);
+
 /* Poisons the context with its last failure, and tells the peers. */
 void context_poison(mten_context *context);
 

@@ -57,8 +57,23 @@ int64_t mten_counter(mten_context *context, const char *name) {
     return -1;
 }
 
-mten_traffic mten_traffic_of(const mten_context *context, const char *op, const char *kind) {
-    struct traffic total = context ? ledger_total(&context->engine.ledger, op, kind) : (struct traffic){0};
+static mten_status check_kind(const char *kind, struct error *error) {
+    struct text names = {0};
+    bool known = !kind;
+    for (enum step_kind step = STEP_EXCHANGE; !known && step < STEP_KIND_COUNT; step++) {
+        known = strcmp(kind, step_kind_name(step)) == 0;
+        text_add(&names, " %s", step_kind_name(step));
+    }
+    mten_status status =
+        known ? MTEN_OK : FAIL_ARGUMENT(error, "\"%.64s\" is none of%s", kind, text_string(&names));
+    text_free(&names);
+    return status;
+}
+
+mten_traffic mten_traffic_of(mten_context *context, const char *op, const char *kind) {
+    if (!context || context_report(context, "traffic_of", check_kind(kind, &context->error)) != MTEN_OK)
+        return (mten_traffic){-1, -1, -1};
+    struct traffic total = ledger_total(&context->engine.ledger, op, kind);
     return (mten_traffic){total.calls, total.sent_bytes, total.received_bytes};
 }
 

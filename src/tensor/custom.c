@@ -37,8 +37,8 @@ static mten_status check_name(mten_context *context, const char *name) {
                                        : MTEN_OK;
 }
 
-static mten_status check_parameter(const mten_parameter *parameter, const struct mesh *mesh, bool output,
-                                   struct error *error) {
+static mten_status check_parameter(const mten_custom_parameter *parameter, const struct mesh *mesh,
+                                   bool output, struct error *error) {
     int count = parameter->placements.count;
     if (parameter->plain && output) return FAIL_ARGUMENT(error, "it is plain, but outputs must be tensors");
     if (parameter->plain)
@@ -58,7 +58,7 @@ static mten_status check_parameter(const mten_parameter *parameter, const struct
 }
 
 static mten_status check_parameters(const mten_custom_options *options, bool outputs, struct error *error) {
-    const mten_parameter *parameters = outputs ? options->outputs : options->inputs;
+    const mten_custom_parameter *parameters = outputs ? options->outputs : options->inputs;
     int count = outputs ? options->output_count : options->input_count;
     const char *role = outputs ? "output" : "input";
     if (count < (int)outputs || count > MTEN_MAX_ARGUMENTS)
@@ -73,8 +73,9 @@ static mten_status check_parameters(const mten_custom_options *options, bool out
     return MTEN_OK;
 }
 
-static mten_parameter *copy_parameters(struct arena *storage, const mten_parameter *given, int count) {
-    mten_parameter *parameters = arena_copy(storage, given, (size_t)count, sizeof *given);
+static mten_custom_parameter *copy_parameters(struct arena *storage, const mten_custom_parameter *given,
+                                              int count) {
+    mten_custom_parameter *parameters = arena_copy(storage, given, (size_t)count, sizeof *given);
     for (int i = 0; parameters && i < count; i++) {
         for (int axis = 0; axis < parameters[i].placements.count; axis++) {
             mten_placement *placement = &parameters[i].placements.axis[axis];
@@ -158,7 +159,7 @@ struct invocation {
 };
 
 static mten_status add_spec(struct invocation *invocation, const mten_tensor_type *type,
-                            const mten_parameter *parameter) {
+                            const mten_custom_parameter *parameter) {
     TRY(spec_from_user(invocation->options->mesh, type->dtype, &type->shape, &parameter->placements,
                        &invocation->specs[invocation->spec_count]));
     invocation->spec_count++;
@@ -178,7 +179,7 @@ static mten_status refuse_placements(const struct spec *given, const struct spec
 
 static mten_status take_argument(struct invocation *invocation, int index, const mten_argument *argument) {
     const mten_custom_options *options = invocation->options;
-    const mten_parameter *parameter = &options->inputs[index];
+    const mten_custom_parameter *parameter = &options->inputs[index];
     struct error *error = invocation->error;
     if (parameter->plain) {
         if (argument->tensor)

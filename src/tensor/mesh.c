@@ -107,6 +107,10 @@ void meshes_free(mten_context *context) {
         mesh_destroy(context->meshes->mesh);
 }
 
+mten_context *mten_mesh_context(const mten_mesh *mesh) {
+    return mesh ? mesh->context : NULL;
+}
+
 mten_shape mten_mesh_shape(const mten_mesh *mesh) {
     mten_shape shape = {mesh ? mesh->mesh->axes.count : 0, {0}};
     for (int axis = 0; axis < shape.ndim; axis++)
@@ -130,7 +134,7 @@ const char *mten_mesh_axis_name(const mten_mesh *mesh, int axis) {
     return has_axis(mesh, axis) ? mesh->mesh->axes.name[axis] : NULL;
 }
 
-int mten_mesh_rank(const mten_mesh *mesh, int position) {
+int mten_mesh_rank_at(const mten_mesh *mesh, int position) {
     return mesh && position >= 0 && position < mesh->mesh->size ? mesh->mesh->ranks[position] : -1;
 }
 

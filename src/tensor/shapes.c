@@ -63,7 +63,11 @@ mten_status mten_assign_(mten_tensor *x, int dim, int64_t start, int64_t stop, m
 }
 
 mten_tensor *mten_concat(int count, mten_tensor *const *parts, int dim) {
-    if (count < 1 || !parts || !parts[0]) return NULL;
+    if (count < 1 || !parts) {
+        error_set(thread_error(), MTEN_ERROR_ARGUMENT, "concat: there are no parts");
+        return NULL;
+    }
+    if (!parts[0]) return NULL;
     mten_context *context = parts[0]->context;
     struct argument *arguments = calloc((size_t)count, sizeof *arguments);
     if (!arguments) {

@@ -10,16 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static _Thread_local struct error creation_error;
-
-const char *mten_last_error(const mten_context *context) {
-    return context ? context->error.message : creation_error.message;
-}
-
-mten_status mten_last_status(const mten_context *context) {
-    return context ? context->error.status : creation_error.status;
-}
-
 static mten_status read_offload_options(struct settings *settings, const mten_context_options *options,
                                         struct error *error) {
     if (options->budget_bytes < 0 || options->host_bytes < 0)
@@ -196,16 +186,16 @@ static mten_status start(mten_context *context, const void *mpi_comm, const mten
 static mten_context *create(const void *mpi_comm, const mten_context_options *options) {
     mten_context *context = calloc(1, sizeof *context);
     if (!context) {
-        (void)FAIL_MEMORY(&creation_error);
+        (void)FAIL_MEMORY(thread_error());
         return NULL;
     }
     if (start(context, mpi_comm, options) == MTEN_OK) {
         context->error = (struct error){0};
         return context;
     }
-    creation_error = context->error;
-    error_prefix(&creation_error, "cannot create a context");
-    if (status_poisons(creation_error.status) && context->comm) context_poison(context);
+    *thread_error() = context->error;
+    error_prefix(thread_error(), "cannot create a context");
+    if (status_poisons(context->error.status) && context->comm) context_poison(context);
     mten_context_destroy(context);
     return NULL;
 }

@@ -148,11 +148,11 @@ mten_tensor *mten_detach(mten_tensor *tensor) {
     return call_unary(&op_detach, tensor, NULL);
 }
 
-mten_status mten_context_set_grad(mten_context *context, bool enabled) {
+mten_status mten_context_set_grad_enabled(mten_context *context, bool enabled) {
     return command(context, &op_set_grad, scalar_argument(mten_bool(enabled)), NULL);
 }
 
-bool mten_context_grad_enabled(const mten_context *context) {
+bool mten_context_is_grad_enabled(const mten_context *context) {
     return context && !(context->tape && context->tape->disabled);
 }
 

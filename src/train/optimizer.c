@@ -50,8 +50,8 @@ mten_status optimizer_check_range(mten_context *context, const char *what, doubl
 
 mten_status quiet_work_begin(mten_context *context, struct quiet_work *work) {
     *work = (struct quiet_work){.lazy = mten_context_is_lazy(context),
-                                .grad = mten_context_grad_enabled(context)};
-    TRY(mten_context_set_grad(context, false));
+                                .grad = mten_context_is_grad_enabled(context)};
+    TRY(mten_context_set_grad_enabled(context, false));
     TRY(mten_context_set_lazy(context, true)); /* fails only in a poisoned context */
     work->scope = mten_scope_begin(context);
     return MTEN_OK;
@@ -62,7 +62,7 @@ mten_status quiet_work_end(const struct quiet_work *work, mten_status status) {
     mten_context *context = work->scope.context;
     mten_scope_end(work->scope);
     if (context->poison.status) return status;
-    mten_status restored = mten_context_set_grad(context, work->grad);
+    mten_status restored = mten_context_set_grad_enabled(context, work->grad);
     mten_status ran = mten_context_set_lazy(context, work->lazy);
     return status != MTEN_OK ? status : restored != MTEN_OK ? restored : ran;
 }

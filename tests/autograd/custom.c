@@ -41,19 +41,19 @@ static mten_mesh *host_mesh(void) {
 }
 
 static mten_custom *declare(const char *name, mten_reduce reduce, bool with_backward) {
-    mten_parameter cut = MTEN_TENSOR_IN(mten_shard(0)), whole = MTEN_TENSOR_IN(mten_replicate());
-    mten_custom_options options = {.size = sizeof options,
-                                   .name = name,
-                                   .mesh = host_mesh(),
-                                   .input_count = 3,
-                                   .inputs = (mten_parameter[]){cut, MTEN_PLAIN, whole},
-                                   .output_count = 3,
-                                   .outputs =
-                                       (mten_parameter[]){cut, MTEN_TENSOR_IN(mten_partial(reduce)), whole},
-                                   .infer = infer,
-                                   .cpu_kernel = forward,
-                                   .cpu_backward = with_backward ? backward : NULL,
-                                   .redistribute = true};
+    mten_custom_parameter cut = MTEN_TENSOR(mten_shard(0)), whole = MTEN_TENSOR(mten_replicate());
+    mten_custom_options options = {
+        .size = sizeof options,
+        .name = name,
+        .mesh = host_mesh(),
+        .input_count = 3,
+        .inputs = (mten_custom_parameter[]){cut, MTEN_PLAIN, whole},
+        .output_count = 3,
+        .outputs = (mten_custom_parameter[]){cut, MTEN_TENSOR(mten_partial(reduce)), whole},
+        .infer = infer,
+        .cpu_kernel = forward,
+        .cpu_backward = with_backward ? backward : NULL,
+        .redistribute = true};
     return mten_custom_shard(&options);
 }
 

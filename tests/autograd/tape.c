@@ -20,10 +20,10 @@ static void the_tape_keeps_values_as_they_were(void **state) {
     (void)state;
     mten_tensor *x = leaf(VECTOR(1, 2, 3)), *loss = total(mten_mul(x, x));
     expect_refusal(mten_add_(x, x) != MTEN_OK, "only with gradients off");
-    expect_ok(mten_context_set_grad(context, false));
-    assert_false(mten_context_grad_enabled(context) || mten_tensor_requires_grad(mten_add(x, x)));
+    expect_ok(mten_context_set_grad_enabled(context, false));
+    assert_false(mten_context_is_grad_enabled(context) || mten_tensor_requires_grad(mten_add(x, x)));
     expect_ok(mten_add_(x, x));
-    expect_ok(mten_context_set_grad(context, true));
+    expect_ok(mten_context_set_grad_enabled(context, true));
     assert_true(mten_tensor_requires_grad(x) && !mten_tensor_requires_grad(mten_lt(x, x)));
     expect_ok(mten_backward(loss));
     EXPECT_ELEMENTS(mten_grad(x), 2, 4, 6);
@@ -33,11 +33,11 @@ static void what_is_appended_with_gradients_off_is_a_constant(void **state) {
     (void)state;
     mten_tensor *x = leaf(VECTOR(3)), *cache = mten_growable(x, 0, NULL),
                 *fixed = leaf(mten_growable(VECTOR(1), 0, NULL));
-    expect_ok(mten_context_set_grad(context, false));
+    expect_ok(mten_context_set_grad_enabled(context, false));
     expect_ok(mten_grow(cache, 2));
     expect_ok(mten_push(cache, x));
     expect_refusal(mten_push(fixed, x) != MTEN_OK, "a leaf must keep the shape");
-    expect_ok(mten_context_set_grad(context, true));
+    expect_ok(mten_context_set_grad_enabled(context, true));
     expect_ok(mten_backward(total(cache)));
     EXPECT_ELEMENTS(mten_grad(x), 1);
 }

@@ -19,7 +19,7 @@ static mten_tensor *tensor_of(int version, int index) {
 static mten_status save_version(const char *path, int version, bool background) {
     const mten_named_tensor tensors[] = {{"a", tensor_of(version, 0)}, {"b", tensor_of(version, 1)}};
     const char step[] = {(char)('0' + version), '\0'};
-    const mten_save_options options = {sizeof options, &(mten_metadata){"step", step}, 1};
+    const mten_save_options options = {sizeof options, 1, &(mten_metadata){"step", step}};
     if (!background) return mten_checkpoint_save(context, path, 2, tensors, &options);
     mten_save *save = mten_checkpoint_save_begin(context, path, 2, tensors, &options);
     return save ? mten_checkpoint_save_wait(save) : mten_last_status(context);

@@ -273,7 +273,7 @@ static void a_bad_save_is_refused(void **state) {
     assert_failure(mten_checkpoint_save(context, "c", 2, twice, NULL), MTEN_ERROR_ARGUMENT, "'x'", "twice");
     assert_failure(mten_checkpoint_save(context, "c", -1, twice, NULL), MTEN_ERROR_ARGUMENT, "count",
                    "negative");
-    const mten_save_options options = {sizeof options, &(mten_metadata){"step", NULL}, 1};
+    const mten_save_options options = {sizeof options, 1, &(mten_metadata){"step", NULL}};
     assert_failure(mten_checkpoint_save(context, "c", 1, twice, &options), MTEN_ERROR_ARGUMENT, "value",
                    "NULL");
     if (ranks > 1)

@@ -170,7 +170,7 @@ static void a_background_save_takes_the_values_at_the_call(void **state) {
         {"updated", rig_rand(shape, ROWS, 1)},
         {"released", rig_rand(shape, ROWS, 2)},
         {name, mten_wrap(host, MTEN_I32, MTEN_SHAPE(1), WHOLE, memory, MTEN_SHAPE(1), NULL)}};
-    const mten_save_options options = {sizeof options, &(mten_metadata){"step", step}, 1};
+    const mten_save_options options = {sizeof options, 1, &(mten_metadata){"step", step}};
     mten_save *save = mten_checkpoint_save_begin(context, "c", COUNT_OF(tensors), tensors, &options);
     memory[0] = 8, name[0] = 'X', step[0] = '2';
     assert_ok(mten_add_(tensors[0].tensor, tensors[1].tensor));

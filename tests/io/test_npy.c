@@ -90,7 +90,7 @@ static void numpy_files_load_and_save_in_any_layout(void **state) {
     for (const struct sample *sample = samples; sample < samples + COUNT_OF(samples); sample++) {
         for (int dim = -1; dim < sample->shape.ndim; dim++) {
             mten_placements placements = MTEN_PLACE(dim < 0 ? mten_replicate() : mten_shard(dim));
-            mten_tensor *tensor = mten_npy_load(dim % 2 ? part : line, placements, data_path(sample->name));
+            mten_tensor *tensor = mten_npy_load(data_path(sample->name), dim % 2 ? part : line, placements);
             assert_counts(tensor, sample);
             assert_ok(mten_npy_save(tensor, "saved.npy"));
             assert_file_is("saved.npy", sample->plain);
@@ -101,7 +101,7 @@ static void numpy_files_load_and_save_in_any_layout(void **state) {
 
 static void a_partial_is_reduced_and_bf16_is_widened(void **state) {
     (void)state;
-    mten_tensor *terms = mten_npy_load(line, MTEN_PLACE(mten_partial(MTEN_SUM)), data_path("f32"));
+    mten_tensor *terms = mten_npy_load(data_path("f32"), line, MTEN_PLACE(mten_partial(MTEN_SUM)));
     assert_ok(mten_npy_save(terms, "saved.npy"));
     assert_file_is("saved.npy", "f32");
     assert_ok(mten_npy_save(mten_cast(terms, MTEN_BF16), "saved.npy"));
@@ -117,7 +117,7 @@ static void no_rank_receives_the_whole_tensor(void **state) {
     assert_ok(mten_npy_save(x, "saved.npy"));
     assert_in_range(mten_traffic_of(context, NULL, NULL).received_bytes, 0, share_bytes);
     mten_counters_reset(context);
-    mten_tensor *loaded = mten_npy_load(line, MTEN_PLACE(mten_shard(2)), "saved.npy");
+    mten_tensor *loaded = mten_npy_load("saved.npy", line, MTEN_PLACE(mten_shard(2)));
     assert_int_equal(mten_traffic_of(context, NULL, NULL).received_bytes, 0);
     mten_scalar same;
     assert_ok(mten_tensor_item(mten_all(mten_eq(x, loaded), MTEN_ALL_DIMS, false), &same));
@@ -132,7 +132,7 @@ static void assert_failed(mten_status status, mten_status want, const char *caus
 
 static void assert_load_fails(mten_placements placements, const char *path, mten_status want,
                               const char *cause) {
-    assert_null(mten_npy_load(line, placements, path));
+    assert_null(mten_npy_load(path, line, placements));
     assert_failed(mten_last_status(context), want, cause);
 }
 
@@ -147,7 +147,7 @@ static void a_load_fails_on_all_ranks(void **state) {
     if (last_rank > 0)
         assert_load_fails(ROWS, data_path(rank == last_rank ? "i32" : "f32"), MTEN_ERROR_IO,
                           "i32.npy differs");
-    assert_null(mten_npy_load(NULL, ROWS, data_path("f32")));
+    assert_null(mten_npy_load(data_path("f32"), NULL, ROWS));
 }
 
 static int entries_here(void) {
@@ -162,7 +162,7 @@ static int entries_here(void) {
 
 static void a_failed_save_leaves_the_old_file(void **state) {
     (void)state;
-    mten_tensor *old = mten_npy_load(line, ROWS, data_path("vector"));
+    mten_tensor *old = mten_npy_load(data_path("vector"), line, ROWS);
     assert_ok(mten_npy_save(old, "saved.npy"));
     assert_failed(mten_npy_save(old, "nowhere/x.npy"), MTEN_ERROR_IO, "cannot write nowhere/x.npy");
     assert_failed(mten_npy_save(old, ""), MTEN_ERROR_IO, "cannot write");
@@ -186,9 +186,9 @@ static void a_failed_save_leaves_the_old_file(void **state) {
 
 static void a_save_keeps_links_and_permissions(void **state) {
     (void)state;
-    assert_ok(mten_npy_save(mten_npy_load(line, ROWS, data_path("i8")), "saved.npy"));
+    assert_ok(mten_npy_save(mten_npy_load(data_path("i8"), line, ROWS), "saved.npy"));
     if (rank == 0) require(chmod("saved.npy", 0640) == 0 && symlink("saved.npy", "link.npy") == 0);
-    assert_ok(mten_npy_save(mten_npy_load(line, ROWS, data_path("u8")), "link.npy"));
+    assert_ok(mten_npy_save(mten_npy_load(data_path("u8"), line, ROWS), "link.npy"));
     struct stat facts;
     require(stat("saved.npy", &facts) == 0);
     assert_int_equal(facts.st_mode & 0777, 0640);

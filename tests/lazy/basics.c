@@ -115,16 +115,17 @@ static void custom_ops_and_splits_are_nodes(void **state) {
     mten_mesh *host =
         mten_mesh_create(context, MTEN_SHAPE(-1),
                          &(mten_mesh_options){.size = sizeof(mten_mesh_options), .device = MTEN_DEVICE_CPU});
-    mten_parameter cut = MTEN_TENSOR_IN(mten_shard(0));
-    mten_custom *op = mten_custom_shard(&(mten_custom_options){.size = sizeof(mten_custom_options),
-                                                               .name = "both",
-                                                               .mesh = host,
-                                                               .input_count = 2,
-                                                               .inputs = (mten_parameter[]){cut, MTEN_PLAIN},
-                                                               .output_count = 2,
-                                                               .outputs = (mten_parameter[]){cut, cut},
-                                                               .cpu_kernel = add_and_subtract,
-                                                               .user = &calls});
+    mten_custom_parameter cut = MTEN_TENSOR(mten_shard(0));
+    mten_custom *op =
+        mten_custom_shard(&(mten_custom_options){.size = sizeof(mten_custom_options),
+                                                 .name = "both",
+                                                 .mesh = host,
+                                                 .input_count = 2,
+                                                 .inputs = (mten_custom_parameter[]){cut, MTEN_PLAIN},
+                                                 .output_count = 2,
+                                                 .outputs = (mten_custom_parameter[]){cut, cut},
+                                                 .cpu_kernel = add_and_subtract,
+                                                 .user = &calls});
     mten_tensor *x = mten_redistribute(VECTOR(1, 2, 3, 4, 5), host, placed("S(0)")), *outputs[2], *parts[2];
     float amount = 10;
     expect_ok(mten_custom_call(

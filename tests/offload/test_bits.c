@@ -35,7 +35,7 @@ static int copy_on_cuda(const mten_kernel_call *call) {
 }
 
 static mten_custom *declare_copy(const struct job *job) {
-    mten_parameter rows = {.placements = job_placed(job, "S(0)")};
+    mten_custom_parameter rows = {.placements = job_placed(job, "S(0)")};
     return mten_custom_shard(&(mten_custom_options){.size = sizeof(mten_custom_options),
                                                     .name = "copy",
                                                     .mesh = job->mesh,

@@ -336,6 +336,8 @@ static void bad_splits_and_joins_are_refused(void **state) {
 
     /* An earlier failure passes through. */
     expect_refusal(!mten_concat(2, (mten_tensor *[]){x, NULL}, 0), "0-d");
+    assert_null(mten_concat(0, &x, 0));
+    assert_contains(mten_last_error(NULL), "no parts");
     expect_refusal(mten_assign_(x, 0, 0, 1, NULL), "0-d");
     expect_refusal(mten_split(NULL, 0, 1, (int64_t[]){1}, parts), "0-d");
 }

@@ -127,7 +127,7 @@ static void steps_follow_the_formulas_in_any_layout(void **state) {
         expect_ok(mten_context_set_lazy(context, round % 2));
         compare_with_host(&seed, &recipes[round % COUNT_OF(recipes)], round % 4 < 2 ? MTEN_F32 : MTEN_F64);
         assert_int_equal(mten_context_is_lazy(context), round % 2);
-        assert_true(mten_context_grad_enabled(context));
+        assert_true(mten_context_is_grad_enabled(context));
     }
     expect_ok(mten_context_set_lazy(context, lazy));
 }
@@ -330,7 +330,7 @@ static void bad_arguments_are_refused(void **state) {
     expect_refusal(mten_optimizer_set_state(optimizer, "w.exp_avg", VECTOR_OF(MTEN_I32, 1, 2)), "floats");
     mten_tensor *negative = mten_full(line, MTEN_I64, MTEN_SHAPE_0D, placed("R"), mten_int(-1));
     assert_int_equal(mten_optimizer_set_state(optimizer, "w.step", negative), MTEN_ERROR_DATA);
-    assert_true(mten_context_grad_enabled(context));
+    assert_true(mten_context_is_grad_enabled(context));
     mten_optimizer_destroy(optimizer);
 }
 

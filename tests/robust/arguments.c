@@ -132,8 +132,8 @@ static void declare_options(void) {
     VALUES(a.growable_options, {.size = size}, {.size = NO_SIZE}, {size, .reserve = -1},
            {size, .reserve = INT64_MAX}, {size, .fill = {.kind = (mten_scalar_kind)WILD}});
     size = sizeof a.save_options;
-    VALUES(a.save_options, {size, &step, 1}, {.size = NO_SIZE}, {size, NULL, 1}, {size, &step, -1},
-           {size, &no_key, 1}, {size, &no_value, 1});
+    VALUES(a.save_options, {size, 1, &step}, {.size = NO_SIZE}, {size, 1, NULL}, {size, -1, &step},
+           {size, 1, &no_key}, {size, 1, &no_value});
     size = sizeof a.load_options;
     VALUES(a.load_options, {.size = size}, {.size = NO_SIZE}, {size, .dtype = (mten_dtype)WILD, .cast = true},
            {size, .has_shape = true, .shape = {INT_MAX, {0}}},
@@ -159,8 +159,8 @@ static int write_zeros(const mten_kernel_call *call) {
 }
 
 static void declare_custom(void) {
-    static const mten_parameter rows = {false, {1, {{.kind = MTEN_SHARD}}}},
-                                wild = {false, {.count = INT_MAX}};
+    static const mten_custom_parameter rows = {false, {1, {{.kind = MTEN_SHARD}}}},
+                                       wild = {false, {.count = INT_MAX}};
     static char name[32];
     snprintf(name, sizeof name, "%s", fresh_name());
     size_t size = sizeof a.custom_options;

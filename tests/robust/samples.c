@@ -66,7 +66,7 @@ static int copy_kernel(const mten_kernel_call *call) {
 }
 
 bool sample_custom(struct subject *subject) {
-    const mten_parameter inputs[] = {MTEN_TENSOR_IN(mten_replicate()), MTEN_PLAIN};
+    const mten_custom_parameter inputs[] = {MTEN_TENSOR(mten_replicate()), MTEN_PLAIN};
     mten_custom_options options = {
         sizeof options,      "duplicate", subject->mesh, 2, inputs, 1, inputs, .cpu_kernel = copy_kernel,
         .redistribute = true};
@@ -77,7 +77,7 @@ bool sample_custom(struct subject *subject) {
 }
 
 bool sample_checkpoint(struct subject *subject) {
-    mten_save_options options = {sizeof options, &(mten_metadata){"step", "1"}, 1};
+    mten_save_options options = {sizeof options, 1, &(mten_metadata){"step", "1"}};
     if (mten_checkpoint_save(subject->context, "saved", 1, &(mten_named_tensor){"x", subject->x}, &options))
         return false;
     mten_checkpoint *checkpoint = mten_checkpoint_open(subject->context, "saved");
@@ -99,5 +99,5 @@ bool sample_program(struct subject *subject) {
     if (!sink) return false;
     mten_status status = mten_replay(subject->context, "program.jsonl", sink);
     fclose(sink);
-    return status == MTEN_OK && add_to_x(subject, mten_npy_load(subject->mesh, ROWS, "a.npy"));
+    return status == MTEN_OK && add_to_x(subject, mten_npy_load("a.npy", subject->mesh, ROWS));
 }

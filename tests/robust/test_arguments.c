@@ -188,11 +188,12 @@ static void call_meshes(void) {
     CALL(mten_mesh_create(a.context, a.sizes, &a.mesh_options));
     CALL(mten_mesh_parse(a.context, a.mesh_text));
     CALL(mten_mesh_sub(a.mesh, a.axes, a.rank));
+    ASKS(mten_mesh_context(a.mesh));
     ASKS(mten_mesh_shape(a.mesh).ndim);
     ASKS(mten_mesh_device(a.mesh));
     ASKS(mten_mesh_axis(a.mesh, a.name) == 0);
     ASKS(mten_mesh_axis_name(a.mesh, a.axis));
-    ASKS(mten_mesh_rank(a.mesh, a.index) != -1);
+    ASKS(mten_mesh_rank_at(a.mesh, a.index) != -1);
     ASKS(mten_mesh_coordinate(a.mesh, a.rank, a.axis) != -1);
     ASKS(mten_mesh_machine(a.mesh, a.rank) != -1);
     CALL(OK(mten_mesh_box(a.mesh, a.shape, a.placements, a.rank, a.box)));
@@ -219,7 +220,7 @@ static void call_contexts(void) {
     ASKS(mten_context_device(a.context));
     ASKS(!mten_context_cuda_stream(NULL) && mten_context_gpu(NULL) == -1);
     CALL(OK(mten_sync(a.context)));
-    ASKS((mten_context_set_strict(a.context, true), mten_context_set_strict(a.context, false)));
+    CALL(OK(mten_context_set_strict(a.context, mten_context_is_strict(a.context))));
     ASKS((mten_scope_end(mten_scope_begin(a.context)), a.context));
     CALL(OK(mten_context_set_lazy(a.context, mten_context_is_lazy(a.context))));
     CALL(OK(mten_context_set_hook(a.context, &a.hook)));
@@ -227,7 +228,9 @@ static void call_contexts(void) {
     CALL(OK(mten_graph_print(a.context, a.format, a.file)));
     CALL(mten_counter(a.context, a.counter) != -1);
     ASKS((mten_counters_reset(a.context), a.context));
-    ASKS(mten_traffic_of(NULL, NULL, NULL).collectives == 0);
+    CALL(mten_traffic_of(a.context, NULL, NULL).collectives != -1);
+    expect_refusal(mten_traffic_of(context, NULL, "allgather").sent_bytes == -1,
+                   "none of exchange all_gather");
     CALL(OK(mten_traffic_print(a.context, a.file)));
     ASKS(!OK(mten_controller_begin(NULL)) && !OK(mten_controller_serve(NULL)) &&
          !OK(mten_controller_end(NULL)));
@@ -237,8 +240,8 @@ static void call_contexts(void) {
 static void call_training(void) {
     CALL(OK(mten_require_grad(a.leaf)));
     ASKS(mten_tensor_requires_grad(a.leaf));
-    CALL(OK(mten_context_set_grad(a.context, true)));
-    ASKS(mten_context_grad_enabled(a.context));
+    CALL(OK(mten_context_set_grad_enabled(a.context, true)));
+    ASKS(mten_context_is_grad_enabled(a.context));
     CALL(OK(mten_recompute_begin(a.context)));
     CALL(OK(mten_recompute_end(a.context)));
     CALL(OK(mten_compute_as(a.leaf, a.dtype, a.placements)));
@@ -281,7 +284,7 @@ static void call_files(void) {
     expect_refusal(!OK(mten_checkpoint_save(context, a.path, 1, &(mten_named_tensor){NULL, a.x}, NULL)),
                    "name");
     CALL(OK(mten_npy_save(a.x, a.npy)));
-    CALL(mten_npy_load(a.mesh, a.placements, a.npy));
+    CALL(mten_npy_load(a.npy, a.mesh, a.placements));
     CALL(OK(mten_record_begin(a.context, a.new_path)) && OK(mten_record_end(a.context)));
     CALL(OK(mten_trace_begin(a.context, a.new_path)) && OK(mten_trace_end(a.context)));
     ASKS(!OK(mten_record_end(NULL)) && !OK(mten_trace_end(NULL)));

@@ -189,7 +189,7 @@ static void expect_odd_name_in(const char *path) {
 
 static void names_stay_text(void **state) {
     (void)state;
-    const mten_parameter rows = MTEN_TENSOR_IN(mten_shard(0));
+    const mten_custom_parameter rows = MTEN_TENSOR(mten_shard(0));
     mten_custom *op = mten_custom_shard(&(mten_custom_options){sizeof(mten_custom_options), odd_name, line, 1,
                                                                &rows, 1, &rows, .cpu_kernel = write_zero});
     expect_ok(mten_record_begin(context, odd_name));

@@ -50,7 +50,7 @@ static mten_mesh *host_line(mten_context *owner) {
 }
 
 mten_custom *declare_scale(mten_context *owner) {
-    const mten_parameter parameters[] = {MTEN_TENSOR_IN(mten_shard(0)), MTEN_PLAIN};
+    const mten_custom_parameter parameters[] = {MTEN_TENSOR(mten_shard(0)), MTEN_PLAIN};
     return mten_custom_shard(&(mten_custom_options){sizeof(mten_custom_options), "scale", host_line(owner), 2,
                                                     parameters, 1, parameters, .cpu_kernel = scale});
 }

@@ -25,7 +25,7 @@ static mten_tensor *counting(mten_mesh *mesh, const char *placements) {
 static void data_meshes_and_reads_are_forwarded(void **state) {
     (void)state;
     if (!controls()) return;
-    mten_mesh_options options = {sizeof options, (const char *[]){"a", NULL}, (int[]){2, 1}, 2,
+    mten_mesh_options options = {sizeof options, (const char *[]){"a", NULL}, 2, (int[]){2, 1},
                                  MTEN_DEVICE_DEFAULT};
     mten_mesh *others = mten_mesh_create(context, MTEN_SHAPE(2, 1), &options);
     const char *const layouts[] = {"S(0),R", "R,R", "P(avg),S(0)", "S(0,lengths=4+0),P(max)"};
@@ -76,7 +76,7 @@ static void files_are_forwarded(void **state) {
     expect_ok(mten_trace_begin(context, "job.json"));
     mten_named_tensor named = {"x", mten_neg(counting(line, "S(0)"))};
     expect_ok(mten_npy_save(named.tensor, "x.npy"));
-    EXPECT_ELEMENTS(mten_npy_load(line, placed("S(0)"), "x.npy"), -1, -2, -3, -4);
+    EXPECT_ELEMENTS(mten_npy_load("x.npy", line, placed("S(0)")), -1, -2, -3, -4);
     mten_save *save = mten_checkpoint_save_begin(context, "late", 1, &named, NULL);
     expect_ok(mten_checkpoint_save(context, "early", 1, &named, NULL));
     expect_ok(mten_checkpoint_save_wait(save));

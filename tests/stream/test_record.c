@@ -135,21 +135,21 @@ static void tensors_and_switches_from_before_are_taken_in(void **state) {
     mten_tensor *log = mten_growable(VECTOR(1, 2), 0, &options), *weight = mten_neg(VECTOR(0.1, 0.2, 0.3));
     expect_ok(mten_require_grad(weight));
     expect_ok(mten_compute_as(weight, MTEN_BF16, placed("R")));
-    expect_ok(mten_context_set_grad(context, false));
+    expect_ok(mten_context_set_grad_enabled(context, false));
     begin();
     expect_ok(mten_grow(log, 2));
     expect_ok(mten_push(log, weight));
     see(log);
     expect_ok(mten_add_(weight, weight));
-    expect_ok(mten_context_set_grad(context, true));
+    expect_ok(mten_context_set_grad_enabled(context, true));
     expect_ok(mten_backward(mten_sum(mten_mul(weight, weight), MTEN_ALL_DIMS, false)));
     see(mten_redistribute_wait(mten_redistribute_begin(mten_grad(weight), line, placed("R"))));
-    expect_ok(mten_context_set_grad(context, false));
+    expect_ok(mten_context_set_grad_enabled(context, false));
     expect_ok(mten_record_end(context));
-    expect_ok(mten_context_set_grad(context, true));
+    expect_ok(mten_context_set_grad_enabled(context, true));
     expect_ok(mten_context_set_lazy(context, false));
     expect_replay(context, path, MTEN_OK);
-    assert_true(mten_context_grad_enabled(context) && !mten_context_is_lazy(context));
+    assert_true(mten_context_is_grad_enabled(context) && !mten_context_is_lazy(context));
 }
 
 static void a_failing_op_is_the_last_line_unless_the_job_goes_on(void **state) {
@@ -161,7 +161,7 @@ static void a_failing_op_is_the_last_line_unless_the_job_goes_on(void **state) {
     mten_context *other = mten_context_create(NULL); /* the file is still open, as after a crash */
     expect_replay(other, path, MTEN_ERROR_ARGUMENT);
     if (rank == 0) assert_contains(errors, "strict");
-    assert_false(mten_context_set_strict(other, false));
+    assert_false(mten_context_is_strict(other));
     mten_context_destroy(other);
     expect_ok(mten_record_end(context));
 
@@ -206,7 +206,7 @@ static void a_replay_needs_no_files_and_writes_none(void **state) {
     (void)state;
     begin();
     expect_ok(mten_npy_save(VECTOR(1, 2, 3), "x.npy"));
-    see(mten_npy_load(line, placed("P(sum)"), "x.npy"));
+    see(mten_npy_load("x.npy", line, placed("P(sum)")));
     if (rank == 0) assert_int_equal(remove("x.npy"), 0);
     end_and_replay(MTEN_OK);
     assert_null(fopen("x.npy", "r"));

@@ -19,7 +19,7 @@ static int twice(const mten_kernel_call *call) {
 
 /* Completes the options to an op of `twice`. */
 static mten_custom *declare_twice(mten_custom_options options, const char *placements) {
-    mten_parameter vector = {.placements = placed(placements)};
+    mten_custom_parameter vector = {.placements = placed(placements)};
     options.size = sizeof options;
     options.mesh = options.mesh ? options.mesh : host_line();
     options.input_count = options.output_count = 1;
@@ -121,9 +121,9 @@ static int affine(const mten_kernel_call *call) {
 
 static void an_op_has_several_inputs_and_outputs(void **state) {
     (void)state;
-    mten_parameter inputs[] = {MTEN_TENSOR_IN(mten_shard(0)), MTEN_PLAIN, MTEN_TENSOR_IN(mten_replicate()),
-                               MTEN_PLAIN};
-    mten_parameter outputs[] = {MTEN_TENSOR_IN(mten_shard(0)), MTEN_TENSOR_IN(mten_partial(MTEN_SUM))};
+    mten_custom_parameter inputs[] = {MTEN_TENSOR(mten_shard(0)), MTEN_PLAIN, MTEN_TENSOR(mten_replicate()),
+                                      MTEN_PLAIN};
+    mten_custom_parameter outputs[] = {MTEN_TENSOR(mten_shard(0)), MTEN_TENSOR(mten_partial(MTEN_SUM))};
     char name[] = "affine";
     mten_custom *op =
         mten_custom_shard(&(mten_custom_options){sizeof(mten_custom_options), name, host_line(), 4, inputs, 2,
@@ -160,9 +160,9 @@ static int indices(const mten_kernel_call *call) {
 
 static void an_op_needs_no_tensor_input(void **state) {
     (void)state;
-    mten_custom *op = mten_custom_shard(&(mten_custom_options){
-        sizeof(mten_custom_options), "indices", host_line(), 1, &MTEN_PLAIN, 1,
-        &MTEN_TENSOR_IN(mten_shard(0)), .infer = indices_infer, .cpu_kernel = indices});
+    mten_custom *op = mten_custom_shard(
+        &(mten_custom_options){sizeof(mten_custom_options), "indices", host_line(), 1, &MTEN_PLAIN, 1,
+                               &MTEN_TENSOR(mten_shard(0)), .infer = indices_infer, .cpu_kernel = indices});
     for (int length = 4; length <= 5; length++) {
         mten_tensor *y;
         expect_ok(

@@ -8,8 +8,8 @@ static int fail_with_cause(const mten_kernel_call *call) {
 
 /* An op of a sharded vector and a plain argument. Its kernel would poison the context if it ran. */
 static mten_custom_options sound_options(const char *name) {
-    static mten_parameter parameters[2];
-    parameters[0] = MTEN_TENSOR_IN(mten_shard(0));
+    static mten_custom_parameter parameters[2];
+    parameters[0] = MTEN_TENSOR(mten_shard(0));
     parameters[1] = MTEN_PLAIN;
     return (mten_custom_options){
         sizeof(mten_custom_options),  name, host_line(), 2, parameters, 1, parameters,
@@ -25,14 +25,14 @@ static mten_custom_options sound_options(const char *name) {
 
 static void a_bad_declaration_names_its_cause(void **state) {
     (void)state;
-    mten_parameter unplaced[2] = {{0}}, two_axes = MTEN_TENSOR_IN(mten_shard(0), mten_replicate());
-    mten_parameter placed_plain[] = {MTEN_PLAIN, {true, placed("R")}};
+    mten_custom_parameter unplaced[2] = {{0}}, two_axes = MTEN_TENSOR(mten_shard(0), mten_replicate());
+    mten_custom_parameter placed_plain[] = {MTEN_PLAIN, {true, placed("R")}};
     EXPECT_BAD_DECLARATION(inputs, unplaced, "input 0 of \"bad\": it is a tensor, but has no placements");
     EXPECT_BAD_DECLARATION(inputs, placed_plain, "input 1 of \"bad\": it is not a tensor, so it can have no");
     EXPECT_BAD_DECLARATION(outputs, &two_axes,
                            "output 0 of \"bad\": it has 2 placements, but the mesh has 1");
     EXPECT_BAD_DECLARATION(outputs, &MTEN_PLAIN, "outputs must be tensors");
-    EXPECT_BAD_DECLARATION(outputs, &MTEN_TENSOR_IN(mten_shard_lengths(0, 1, NULL)), "bad list of lengths");
+    EXPECT_BAD_DECLARATION(outputs, &MTEN_TENSOR(mten_shard_lengths(0, 1, NULL)), "bad list of lengths");
     EXPECT_BAD_DECLARATION(outputs, NULL, "the list of outputs is NULL");
     EXPECT_BAD_DECLARATION(output_count, 0, "1 to 32 outputs, not 0");
     EXPECT_BAD_DECLARATION(input_count, 33, "0 to 32 inputs, not 33");
@@ -114,7 +114,7 @@ static void a_failure_to_infer_harms_nothing(void **state) {
                        cases[i].cause);
     }
     mten_custom_options options = sound_options("shapeless");
-    options.inputs = (mten_parameter[]){MTEN_PLAIN, MTEN_PLAIN};
+    options.inputs = (mten_custom_parameter[]){MTEN_PLAIN, MTEN_PLAIN};
     expect_refusal(call_with(mten_custom_shard(&options), plain, plain), "no tensor input needs `infer`");
     expect_counting(x, 0, 1);
 }

@@ -60,7 +60,8 @@ static void strict_mode_refuses_only_implicit_traffic(void **state) {
     mten_tensor *rows = counting(line, shape, "S(0)", 0), *columns = counting(line, shape, "S(1)", 0);
     mten_tensor *whole = counting(line, shape, "R", 0), *terms = counting(line, shape, "P(sum)", 0);
     assert_non_null(mten_add(rows, columns)); /* so that the lenient answer is in the cache */
-    assert_false(mten_context_set_strict(context, true));
+    assert_false(mten_context_is_strict(context));
+    expect_ok(mten_context_set_strict(context, true));
     take_received();
     expect_refusal(!mten_add(rows, columns), "strict mode refuses to redistribute [4,4] from S(");
     expect_refusal(!mten_matmul(rows, rows), "strict mode");
@@ -71,7 +72,8 @@ static void strict_mode_refuses_only_implicit_traffic(void **state) {
     expect_counting(mten_add(rows, whole), 0, 2);
     expect_counting(mten_add(rows, mten_redistribute(columns, line, placed("S(0)"))), 0, 2);
     expect_placements(mten_matmul_as(columns, rows, placed("R")), "R");
-    assert_true(mten_context_set_strict(context, false));
+    assert_true(mten_context_is_strict(context));
+    expect_ok(mten_context_set_strict(context, false));
     expect_counting(mten_add(rows, columns), 0, 2);
 }
 

@@ -10,7 +10,7 @@ static void a_mesh_tells_its_axes_and_ranks(void **state) {
     assert_int_equal(mten_mesh_axis(mesh, "tp"), 1);
     assert_string_equal(mten_mesh_axis_name(mesh, 0), "dp");
     for (int other = 0; other < ranks; other++) {
-        assert_int_equal(mten_mesh_rank(mesh, other), other);
+        assert_int_equal(mten_mesh_rank_at(mesh, other), other);
         assert_int_equal(mten_mesh_coordinate(mesh, other, 0), 0);
         assert_int_equal(mten_mesh_coordinate(mesh, other, 1), other);
         assert_int_equal(mten_mesh_machine(mesh, other), mten_mesh_machine(mesh, 0));
@@ -18,7 +18,8 @@ static void a_mesh_tells_its_axes_and_ranks(void **state) {
     assert_true(mten_mesh_machine(mesh, 0) >= 0);
     assert_int_equal(mten_mesh_axis(mesh, "pp"), -1);
     assert_null(mten_mesh_axis_name(mesh, 2));
-    assert_int_equal(mten_mesh_rank(mesh, ranks), -1);
+    assert_int_equal(mten_mesh_rank_at(mesh, ranks), -1);
+    assert_ptr_equal(mten_mesh_context(mesh), context);
     assert_int_equal(mten_mesh_coordinate(mesh, ranks, 0), -1);
     assert_int_equal(mten_mesh_coordinate(mesh, 0, 2), -1);
     assert_int_equal(mten_mesh_machine(mesh, -1), -1);

@@ -164,8 +164,8 @@ static void a_null_context_is_harmless(void **state) {
     assert_int_equal(mten_context_size(NULL), 0);
     assert_int_equal(mten_context_device(NULL), MTEN_DEVICE_DEFAULT);
     assert_int_equal(mten_counter(NULL, "kernels"), -1);
-    assert_int_equal(mten_traffic_of(NULL, NULL, NULL).collectives, 0);
-    assert_false(mten_context_set_strict(NULL, true));
+    assert_int_equal(mten_traffic_of(NULL, NULL, NULL).collectives, -1);
+    assert_int_not_equal(mten_context_set_strict(NULL, true), MTEN_OK);
     assert_null(mten_mesh_parse(NULL, "1"));
     assert_null(mten_mesh_create(NULL, MTEN_SHAPE(1), NULL));
     assert_int_not_equal(mten_sync(NULL), MTEN_OK);

@@ -215,7 +215,7 @@ static int copy_on_stream(const mten_kernel_call *call) {
 
 static void a_custom_kernel_is_ordered_between_transfers(void **state) {
     (void)state;
-    mten_parameter rows = MTEN_TENSOR_IN(mten_shard(0));
+    mten_custom_parameter rows = MTEN_TENSOR(mten_shard(0));
     mten_custom *op =
         mten_custom_shard(&(mten_custom_options){sizeof(mten_custom_options), "copy", line, 1, &rows, 1,
                                                  &rows, .cuda_kernel = copy_on_stream, .redistribute = true});
