@@ -3,6 +3,11 @@
 #   make            build everything into $(BUILD)
 #   make demo       multiply sharded matrices on $(RANKS) ranks; pass flags as DEMO_FLAGS='--size 2048'
 #   make test       run the tests; choose some with CTEST_FLAGS='-R npy'
+#   make install    install the library, its headers and the meshten command; PREFIX=/usr/local DESTDIR=
+#   make package    make a tarball, and a .deb where there is dpkg, in $(BUILD)/packages
+#   make test-package  build and run outside projects against each way of getting the library
+#   make test-abi   fail if the headers break programs that were built against the recorded ABI
+#   make abi        record the ABI
 #   make test-hosts run a job across two network namespaces, and cut their link; skipped without root
 #   make compare    time meshten beside PyTorch and JAX, if $(PYTHON) has them; CASES='gather chain' ROUNDS=1
 #   make gpu-check  test and time the CUDA back end on a real GPU; GPU_CHECK_FLAGS=--help lists its flags
@@ -13,6 +18,8 @@
 BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 RANKS ?= 4
+PREFIX ?=
+DESTDIR ?=
 CMAKE_FLAGS ?=
 CTEST_FLAGS ?=
 DEMO_FLAGS ?=
@@ -21,7 +28,8 @@ ROUNDS ?= 3
 CASES ?=
 GPU_CHECK_FLAGS ?=
 
-.PHONY: all configure demo test test-hosts compare gpu-check gpu-pack lint format clean
+.PHONY: all configure product demo test install package test-package test-abi abi test-hosts
+.PHONY: compare gpu-check gpu-pack lint format clean
 .NOTPARALLEL:
 
 all: configure
@@ -37,6 +45,29 @@ demo: configure
 
 test: all
 	ctest --test-dir '$(BUILD)' --parallel $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
+
+product: configure
+	cmake --build '$(BUILD)' --parallel $(JOBS) --target meshten meshten_tool
+
+install: product
+	DESTDIR='$(DESTDIR)' cmake --install '$(BUILD)' $(if $(PREFIX),--prefix '$(PREFIX:~/%=$(HOME)/%)')
+
+package: product
+	@scripts/install-dependencies package
+	cd '$(BUILD)' && cpack
+
+test-package: package
+	@scripts/install-dependencies test-package
+	JOBS=$(JOBS) tests/package/run '$(BUILD)'
+
+test-abi:
+	@scripts/install-dependencies abi
+	python3 tests/abi/abi.py check
+	python3 tests/abi/test_planted.py
+
+abi:
+	@scripts/install-dependencies abi
+	python3 tests/abi/abi.py record
 
 test-hosts: configure
 	cmake --build '$(BUILD)' --parallel $(JOBS) --target test_hosts

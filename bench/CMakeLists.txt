@@ -20,4 +20,4 @@ endif()
 # The limits that `make compare` measures against, for this very CPU.
 add_executable(bench_floor EXCLUDE_FROM_ALL peers/floor.c)
 target_compile_options(bench_floor PRIVATE -O3 -march=native)
-target_link_libraries(bench_floor PRIVATE MPI::MPI_C PkgConfig::CBLAS)
+target_link_libraries(bench_floor PRIVATE MPI::MPI_C PkgConfig::MESHTEN_CBLAS)

@@ -1,13 +1,14 @@
 # Finds what meshten builds on. Of CUDA and NCCL only the headers are needed: the libraries are opened at
 # run time, so one build serves machines with and without a GPU.
 set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI 3.1 REQUIRED COMPONENTS C CXX)
+find_package(MPI 3.1 REQUIRED COMPONENTS ${languages})
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 set(MESHTEN_BLAS openblas CACHE STRING "The pkg-config name of the CBLAS to use")
-pkg_check_modules(CBLAS REQUIRED IMPORTED_TARGET ${MESHTEN_BLAS})
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+# These names go into the cache, which a parent project shares.
+pkg_check_modules(MESHTEN_CBLAS REQUIRED IMPORTED_TARGET ${MESHTEN_BLAS})
+pkg_check_modules(MESHTEN_JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(MESHTEN_XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 set(MESHTEN_HAS_CUDA OFF)
 set(MESHTEN_HAS_NCCL OFF)

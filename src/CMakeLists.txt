@@ -9,7 +9,8 @@ endif()
 
 add_library(meshten_dependencies INTERFACE)
 target_link_libraries(meshten_dependencies INTERFACE
-  MPI::MPI_C Threads::Threads PkgConfig::CBLAS PkgConfig::JANSSON PkgConfig::XXHASH m ${CMAKE_DL_LIBS})
+  MPI::MPI_C Threads::Threads PkgConfig::MESHTEN_CBLAS PkgConfig::MESHTEN_JANSSON PkgConfig::MESHTEN_XXHASH
+  m ${CMAKE_DL_LIBS})
 target_include_directories(meshten_dependencies INTERFACE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(meshten_dependencies INTERFACE
   MESHTEN_VERSION="${PROJECT_VERSION}"
@@ -28,11 +29,14 @@ foreach(rules IN LISTS folder_rules)
   include(${rules})
 endforeach()
 
-add_library(meshten_internal STATIC $<TARGET_OBJECTS:meshten_objects>)
+add_library(meshten_internal STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:meshten_objects>)
 target_link_libraries(meshten_internal PUBLIC meshten_dependencies)
 
 add_library(meshten SHARED $<TARGET_OBJECTS:meshten_objects>)
 add_library(meshten::meshten ALIAS meshten)
 target_link_libraries(meshten PRIVATE meshten_dependencies)
-target_include_directories(meshten PUBLIC ${PROJECT_SOURCE_DIR}/include)
-set_target_properties(meshten PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_include_directories(meshten PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(meshten PRIVATE LINKER:--version-script=${exports})
+set_target_properties(meshten PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})

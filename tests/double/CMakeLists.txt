@@ -45,7 +45,7 @@ add_double_library(cuda_double_control core/accesses.cpp core/base.cpp core/code
 target_include_directories(cuda_double_control INTERFACE .)
 target_compile_definitions(cuda_double_control PRIVATE HEADER_NCCL_VERSION=${nccl_version})
 # Kernels find libm through the core.
-target_link_libraries(cuda_double_control PRIVATE PkgConfig::XXHASH -Wl,--no-as-needed m)
+target_link_libraries(cuda_double_control PRIVATE PkgConfig::MESHTEN_XXHASH -Wl,--no-as-needed m)
 set_source_files_properties(core/accesses.cpp core/threads.cpp PROPERTIES COMPILE_OPTIONS
                             "-O2;-fno-sanitize=all;-fcf-protection=none")
 
@@ -68,7 +68,7 @@ target_compile_definitions(
   cuda_double_nvrtc PRIVATE REAL_NVRTC="${CUDA_nvrtc_LIBRARY}" HOST_COMPILER="${CUDA_DOUBLE_COMPILER}"
                             DEFAULT_CACHE="${PROJECT_BINARY_DIR}/cuda-double-cache")
 add_stand_in(cublasLt ${CUDAToolkit_VERSION_MAJOR} cublaslt/descriptors.cpp cublaslt/matmul.cpp)
-target_link_libraries(cuda_double_cublaslt PRIVATE PkgConfig::CBLAS)
+target_link_libraries(cuda_double_cublaslt PRIVATE PkgConfig::MESHTEN_CBLAS)
 add_stand_in(nccl 2 nccl/calls.cpp nccl/comm.cpp nccl/exchange.cpp nccl/reduce.cpp nccl/wire.cpp)
 # nccl.h includes three large headers of C++ float classes that it does not use. Their guards keep them out.
 target_compile_definitions(cuda_double_nccl PRIVATE __CUDA_FP16_H__ __CUDA_BF16_H__ __CUDA_FP8_H__
