@@ -15,6 +15,7 @@ enum {
     SLOT_BYTES_MOST = 128 << 10, /* so that a ring stays in a core's cache */
     /* Smaller slots are slower than MPI, so only the setting can bring them about. */
     SLOT_BYTES_LEAST = 4 << 10,
+    SHORT_BYTES = 8 << 10, /* a message whose time is mostly latency */
     LINE_BYTES = 64,
     APART_BYTES = 128, /* processors fetch lines in pairs */
     SPINS = 400        /* some microseconds: about what giving way would cost */
@@ -62,12 +63,26 @@ void *rings_claim(struct rings *rings, int peer) {
     return link->posted - link->known_released < SLOTS ? slot_of(rings, link->out, link->posted) : NULL;
 }
 
+/* The peer still has the next slot in its cache, from the last time round. Taking it back now, while this
+ * rank would only wait, keeps that out of the time of a next message that is as short. */
+static void reclaim_next_slot(const struct rings *rings, struct link *link, int64_t bytes) {
+    if (bytes > SHORT_BYTES) return;
+    const char *slot = slot_of(rings, link->out, link->posted);
+    for (int64_t at = 0; at < bytes; at += LINE_BYTES)
+#ifdef __x86_64__
+        __asm__("prefetchw %0" : : "m"(slot[at])); /* the builtin gives it only with a flag */
+#else
+        __builtin_prefetch(slot + at, 1);
+#endif
+}
+
 void rings_post(struct rings *rings, int peer, struct stamp stamp, int64_t bytes) {
     struct link *link = link_with(rings, peer);
     struct header *header = &link->out->headers[link->posted % SLOTS];
     header->stamp = stamp;
     header->bytes = bytes;
     atomic_store_explicit(&header->posted, ++link->posted, memory_order_release);
+    reclaim_next_slot(rings, link, bytes);
 }
 
 mten_status rings_peek(struct rings *rings, const char *name, int peer, struct stamp stamp, int64_t bytes,

@@ -84,6 +84,7 @@ struct combine_call {
     int own_term;
     const void *own;
     const void *const *term_list; /* on the CPU, unless NULL: term t is at term_list[t] instead */
+    bool bypasses_cache;          /* as for a box_copy */
 };
 
 struct kernels;

@@ -136,7 +136,8 @@ static mten_status reduce_next(struct pass *pass, struct piece *run) {
                                 .to = run->contiguous ? next_address(pass, &all->target, run)
                                                       : rings_scratch(all->rings),
                                 .term_count = all->schedule.terms,
-                                .term_list = terms};
+                                .term_list = terms,
+                                .bypasses_cache = pass->bypasses_cache && run->contiguous};
     TRY(rounds_combine(all, &call, pass->error));
     if (!run->contiguous) TRY(copy_next(pass, COPY_UNPACK, run, count, call.to));
     for (int term = 0; term < all->schedule.terms; term++)

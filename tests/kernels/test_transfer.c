@@ -17,7 +17,8 @@ static void check_copies(uint64_t *random, enum stream stream, struct array *to,
     struct box_copy boxes[MAX_BOXES];
     for (int box = 0; box < count; box++) {
         fill_with_bits(&from[box], random);
-        boxes[box] = (struct box_copy){to[box].shape, to[box].view, .from = from[box].view};
+        boxes[box] = (struct box_copy){to[box].shape, to[box].view, .from = from[box].view,
+                                       .bypasses_cache = box % 2 == 0};
     }
     rig_check(rig.ops->copy(rig.kernels, stream, mten_dtype_bytes(to->dtype), boxes, count, &rig.error));
     for (int box = 0; box < count; box++) {
@@ -95,11 +96,17 @@ static void check_combine(uint64_t *random, mten_dtype dtype, mten_reduce reduce
     fill_with_terms(&own, random);
     struct array *to = (struct array *[]){&apart, &own, &terms}[random_between(random, 0, 2)];
     int64_t divisor = reduce == MTEN_AVG && dtype_is_float(dtype) ? random_between(random, 1, 7) : 1;
-    struct combine_call call = {
-        dtype,           reduce,        divisor,
-        elements,        to->view.data, term_count,
-        terms.view.data, stride,        .own_term = random_between(random, -1, term_count - 1),
-        own.view.data};
+    struct combine_call call = {dtype,
+                                reduce,
+                                divisor,
+                                elements,
+                                to->view.data,
+                                term_count,
+                                terms.view.data,
+                                stride,
+                                .own_term = random_between(random, -1, term_count - 1),
+                                own.view.data,
+                                .bypasses_cache = random_between(random, 0, 1)};
     number expected[MAX_ELEMENTS];
     for (int64_t at = 0; at < elements; at++)
         expected[at] = expected_total(&call, &terms, &own, at);

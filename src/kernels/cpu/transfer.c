@@ -84,7 +84,8 @@ static const void *read_term(const struct combiner *combiner, int term, int64_t 
 static void combine_tile(const struct combiner *combiner, int64_t start, int64_t count) {
     const struct combine_call *call = combiner->call;
     struct cpu_kernels *cpu = combiner->cpu;
-    char *to = (char *)call->to + start * combiner->element_bytes;
+    char *target = (char *)call->to + start * combiner->element_bytes;
+    char *to = call->bypasses_cache ? cpu->totals[1].bytes : target;
     /* `to` may be a term, so only the last step may write there. */
     int steps = call->term_count - (combiner->divisors ? 0 : 1);
     const void *total = read_term(combiner, 0, start, count, cpu->totals[0].bytes);
@@ -98,6 +99,7 @@ static void combine_tile(const struct combiner *combiner, int64_t start, int64_t
         total = next;
     }
     simd_convert(cpu->simd, count, call->dtype, to, combiner->total_dtype, total, cpu->spare.bytes);
+    if (call->bypasses_cache) cpu->simd->copy_past_cache(target, to, count * combiner->element_bytes);
 }
 
 static void combine_tiles(struct cpu_kernels *cpu, const void *job, int64_t first, int64_t end) {
@@ -112,6 +114,7 @@ static void combine_tiles(struct cpu_kernels *cpu, const void *job, int64_t firs
     }
     for (int64_t start = first * TILE_ELEMENTS; start < end * TILE_ELEMENTS; start += TILE_ELEMENTS)
         combine_tile(&combiner, start, min_i64(TILE_ELEMENTS, call->elements - start));
+    if (call->bypasses_cache) simd_fence();
 }
 
 mten_status cpu_combine(struct kernels *kernels, enum stream stream, const struct combine_call *call,
