@@ -1,21 +1,9 @@
 /* Reads and makes the JSON values that headers and manifests have in common. */
 #include "io/json.h"
 
-#include <errno.h>
-
-/* Jansson reports most of its failed allocations as bad syntax, or with no text. */
-mten_status io_json_load(const char *text, size_t bytes, json_t **value, json_error_t *fault,
-                         struct error *error) {
-    errno = 0;
-    *value = json_loadb(text, bytes, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, fault);
-    bool starved =
-        !*value && (errno == ENOMEM || !*fault->text || json_error_code(fault) == json_error_out_of_memory);
-    return starved ? FAIL_MEMORY(error) : MTEN_OK;
-}
-
 mten_status io_json_parse(const char *text, int64_t bytes, json_t **object, struct error *error) {
     json_error_t fault;
-    TRY(io_json_load(text, (size_t)bytes, object, &fault, error));
+    TRY(io_json_load(text, bytes, object, &fault, error));
     if (json_is_object(*object)) return MTEN_OK;
     if (*object) {
         json_decref(*object);

@@ -9,8 +9,9 @@
 
 enum { IO_JSON_MAX_BYTES = 100000000 }; /* the limit of safetensors' header, and so of all such texts here */
 
-/* Any value in which no key repeats. Fails only for a lack of memory; for bad JSON, the value is NULL. */
-mten_status io_json_load(const char *text, size_t bytes, json_t **value, json_error_t *fault,
+/* Gives an object in which no key repeats; JSON's null if the text does not begin as an object; or NULL, and
+ * `fault`, if it is malformed. Fails only for a lack of memory. */
+mten_status io_json_load(const char *text, int64_t bytes, json_t **value, json_error_t *fault,
                          struct error *error);
 
 /* An object in which no key repeats. The caller releases it. */

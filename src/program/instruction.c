@@ -334,7 +334,7 @@ mten_status instruction_parse(const char *line, size_t bytes, struct instruction
     if (instruction_is_blank(line, bytes)) return MTEN_OK;
     json_error_t fault;
     json_t *json;
-    TRY(io_json_load(line, bytes, &json, &fault, error));
+    TRY(io_json_load(line, (int64_t)bytes, &json, &fault, error));
     if (!json) return FAIL_ARGUMENT(error, "invalid JSON at column %d: %s", fault.column, fault.text);
     json_t *folded = json_object();
     mten_status status = folded ? fold_keys(json, folded, error) : FAIL_MEMORY(error);

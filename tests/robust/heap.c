@@ -12,7 +12,6 @@ enum { MOST_BLOCKS = 1 << 14 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int64_t countdown;
-static _Thread_local bool parsing;
 
 /* The library also frees what libc has allocated, so a count alone would not do. The addresses are inverted,
  * or LeakSanitizer would take them for references. */
@@ -63,7 +62,6 @@ void *__real_realloc(void *block, size_t bytes);
 void *__real_aligned_alloc(size_t alignment, size_t bytes);
 void *__real_mmap(void *address, size_t bytes, int protection, int flags, int file, off_t offset);
 void __real_free(void *block);
-json_t *__real_json_loadb(const char *text, size_t bytes, size_t flags, json_error_t *fault);
 
 void *__wrap_malloc(size_t bytes) {
     return fails() ? NULL : note(__real_malloc(bytes));
@@ -92,21 +90,7 @@ void __wrap_free(void *block) {
     __real_free(block);
 }
 
-json_t *__wrap_json_loadb(const char *text, size_t bytes, size_t flags, json_error_t *fault) {
-    parsing = true;
-    json_t *json = __real_json_loadb(text, bytes, flags, fault);
-    parsing = false;
-    return json;
-}
-
-/* If the buffer of a token cannot double, Jansson's parser drops a character and goes on. No caller can tell,
- * so blocks of those sizes are spared. */
-static void *jansson_malloc(size_t bytes) {
-    bool may_be_token = parsing && bytes >= 32 && (bytes & (bytes - 1)) == 0;
-    return may_be_token ? note(__real_malloc(bytes)) : __wrap_malloc(bytes);
-}
-
 void heap_serve_jansson(void) {
-    json_set_alloc_funcs(jansson_malloc, __wrap_free);
+    json_set_alloc_funcs(__wrap_malloc, __wrap_free);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
