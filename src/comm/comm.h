@@ -16,6 +16,9 @@ struct journal;
 mten_status comm_create(const void *mpi_comm, const struct settings *settings, struct comm **comm,
                         struct error *error);
 
+/* In place of comm_create, on a rank that has run out of memory: the others' calls fail with that message. */
+void comm_decline(const void *mpi_comm, const struct settings *settings);
+
 /* Collective and orderly, unless a failure was announced or noticed: then it never blocks, nor does the exit.
  */
 void comm_destroy(struct comm *comm);

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <string.h>
 
-enum { SPINS = 50, SLEEP_NANOSECONDS = 50000 };
+enum { SPINS = 50, SLEEP_NANOSECONDS = 50000, NOTICES_AT_ONCE = 256 };
 static const double sleep_after_seconds = 0.1;
 static const double doze_after_seconds = 0.001, longest_doze_seconds = 0.005;
 static const double notice_send_seconds = 0.5;
@@ -39,7 +39,7 @@ mten_status comm_health(const struct comm *comm, struct error *error) {
     return comm->failure.status;
 }
 
-/* After MPI_Finalize any MPI call would abort the process, and the shared window is gone. */
+/* After MPI_Finalize any MPI call would abort the process. */
 mten_status comm_check_usable(struct comm *comm, struct error *error) {
     if (comm->failure.status == MTEN_OK && process_mpi_ended())
         error_set(&comm->failure, MTEN_ERROR_COMM, "MPI was finalised while the context was in use");
@@ -56,29 +56,35 @@ mten_status comm_check_mpi(struct comm *comm, int result, const char *call, stru
     return MTEN_ERROR_COMM;
 }
 
-/* Errors are ignored: a peer that cannot be reached has its time-out. */
-static void send_notice(struct comm *comm, struct notice *notice) {
-    notice->stamp_count = comm->stamp_count;
-    int bytes = (int)(offsetof(struct notice, cause.message) + strlen(notice->cause.message) + 1);
-    MPI_Request *requests = comm->notice_requests;
-    int count = 0, done = 0;
-    for (int peer = 0; peer < comm->world.size; peer++)
-        if (peer != comm->rank)
-            count += MPI_Isend(notice, bytes, MPI_BYTE, peer, TAG_NOTICE, comm->mpi, &requests[count]) ==
-                     MPI_SUCCESS;
-    struct patience patience = {0};
-    for (int sent = 0; sent < count;) {
+static void finish_notices(struct comm *comm, MPI_Request *requests, int count, struct patience *patience) {
+    for (int sent = 0, done = 0; sent < count;) {
         if (MPI_Test(&requests[sent], &done, MPI_STATUS_IGNORE) != MPI_SUCCESS || done) {
             sent++;
-        } else if (patience_pause(&patience) > notice_send_seconds) {
+        } else if (patience_pause(patience) > notice_send_seconds) {
             MPI_Request_free(&requests[sent++]);
             comm->notices_unsent = true;
         }
     }
 }
 
+/* Errors are ignored: a peer that cannot be reached has its time-out. */
+static void send_notice(struct comm *comm, struct notice *notice) {
+    notice->stamp_count = comm->stamp_count;
+    int bytes = (int)(offsetof(struct notice, cause.message) + strlen(notice->cause.message) + 1);
+    struct patience patience = {0};
+    for (int peer = 0; peer < comm->world.size;) {
+        MPI_Request requests[NOTICES_AT_ONCE];
+        int count = 0;
+        for (; peer < comm->world.size && count < NOTICES_AT_ONCE; peer++)
+            if (peer != comm->rank)
+                count += MPI_Isend(notice, bytes, MPI_BYTE, peer, TAG_NOTICE, comm->mpi, &requests[count]) ==
+                         MPI_SUCCESS;
+        finish_notices(comm, requests, count, &patience);
+    }
+}
+
 void comm_tell_failure(struct comm *comm) {
-    if (comm->peers_know || !comm->notice_requests || process_mpi_ended()) return;
+    if (comm->peers_know || !comm->joined || process_mpi_ended()) return;
     comm->peers_know = true;
     comm->announcement.cause = comm->failure;
     send_notice(comm, &comm->announcement);
@@ -121,7 +127,7 @@ mten_status mailbox_poll(struct comm *comm, struct mailbox *mailbox, void *room,
 
 mten_status comm_listen(struct comm *comm, struct error *error) {
     TRY(comm_health(comm, error));
-    if (comm->world.size == 1 || comm->mpi == MPI_COMM_NULL || process_mpi_ended()) return MTEN_OK;
+    if (comm->world.size == 1 || !comm->joined || process_mpi_ended()) return MTEN_OK;
     TRY(dispute_listen(comm, error));
     TRY(comm_health(comm, error));
     bool arrived;

@@ -16,6 +16,7 @@ static struct {
     pid_t starter; /* a forked child inherits the exit handler, but is no rank */
     MPI_Comm exits;
     struct comm *live, *kept; /* the newest first */
+    bool failed;
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 bool process_mpi_ended(void) {
@@ -44,6 +45,12 @@ void process_unlist(struct comm *comm, bool keep) {
     pthread_mutex_unlock(&process.lock);
 }
 
+void process_note_failure(void) {
+    pthread_mutex_lock(&process.lock);
+    process.failed = true;
+    pthread_mutex_unlock(&process.lock);
+}
+
 static bool all_ranks_exit_soon(void) {
     MPI_Request request;
     int done = 0;
@@ -57,7 +64,7 @@ static bool all_ranks_exit_soon(void) {
 /* MPI_Finalize waits for every rank without limit, so after a failure it is called only if all are there. */
 static void end_mpi(void) {
     if (getpid() != process.starter || process_mpi_ended()) return;
-    bool failed = false;
+    bool failed = process.failed;
     for (struct comm *comm = process.live; comm; comm = comm->next) {
         comm->settings = &comm->first_settings;
         comm_take_leave(comm);
@@ -96,12 +103,22 @@ static int init_mpi(void) {
     return result;
 }
 
+/* Any thread may make these two calls, whatever the level. */
+static mten_status check_thread(struct error *error) {
+    int level = MPI_THREAD_SINGLE, is_main = 1;
+    MPI_Query_thread(&level);
+    MPI_Is_thread_main(&is_main);
+    if (is_main || level >= MPI_THREAD_SERIALIZED) return MTEN_OK;
+    return FAIL_ARGUMENT(error, "only the thread that started MPI may call it; create the context there, or "
+                                "ask MPI_Init_thread for MPI_THREAD_SERIALIZED");
+}
+
 static mten_status start_mpi(bool may_start, struct error *error) {
     if (process_mpi_ended())
         return FAIL(error, MTEN_ERROR_UNAVAILABLE, "MPI has been finalised, and cannot be started again");
     int started = 0;
     MPI_Initialized(&started);
-    if (started) return MTEN_OK;
+    if (started) return check_thread(error);
     if (!may_start) return FAIL_ARGUMENT(error, "a communicator was given, but MPI has not been started");
     int result = init_mpi();
     if (result != MPI_SUCCESS) return FAIL(error, MTEN_ERROR_COMM, "MPI did not start (error %d)", result);

@@ -1,14 +1,13 @@
-/* Rings in an MPI shared window. A rank's part of the window holds the rings that lead to it. */
+/* Rings in a segment of shared memory. A rank's part of the segment holds the rings that lead to it. */
 #include "comm/rings.h"
 
 #include "base/util.h"
+#include "comm/segment.h"
 #include "comm/state.h"
 
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/statvfs.h>
 
 enum {
     SLOTS = 4,
@@ -39,7 +38,7 @@ struct link {
 
 struct rings {
     struct comm *comm;
-    MPI_Win window;
+    struct segment segment;
     int64_t slot_bytes;
     bool crowded; /* the machine has more ranks than they have cores */
     char *scratch;
@@ -140,78 +139,45 @@ const void **rings_pointers(struct rings *rings) {
 
 /* ---- Start and end ---- */
 
-/* MPI aligns a rank's part to 8 bytes only, so it has room for moving the rings up. */
 static int64_t slot_within(int ranks, int64_t part_bytes) {
-    int64_t ring_bytes = (part_bytes - APART_BYTES) / (ranks - 1) - (int64_t)sizeof(struct ring);
+    int64_t ring_bytes = part_bytes / (ranks - 1) - (int64_t)sizeof(struct ring);
     return clamp_i64(ring_bytes / SLOTS / LINE_BYTES * LINE_BYTES, 0, SLOT_BYTES_MOST);
 }
 
-/* Touching shared memory that the machine lacks kills the process, so most is left to MPI and other jobs. */
+/* Most of the machine's shared memory is left to MPI and other jobs. */
 int64_t rings_choose_slot(int ranks, int64_t allowed_bytes, int64_t free_bytes) {
     if (ranks < 2) return 0;
     int64_t allowed = slot_within(ranks, allowed_bytes), fitting = slot_within(ranks, free_bytes / 4 / ranks);
     return fitting >= min_i64(allowed, SLOT_BYTES_LEAST) ? min_i64(allowed, fitting) : 0;
 }
 
-static int64_t free_shared_bytes(void) {
-    struct statvfs status;
-    if (statvfs("/dev/shm", &status) != 0) return 0;
-    return (int64_t)status.f_bavail * (int64_t)status.f_frsize;
+static int64_t bytes_of_ring(const struct rings *rings) {
+    return (int64_t)sizeof(struct ring) + SLOTS * rings->slot_bytes;
 }
 
 static struct ring *ring_between(const struct rings *rings, int from, int to) {
-    MPI_Aint bytes;
-    int unit;
-    char *part;
-    if (MPI_Win_shared_query(rings->window, to, &bytes, &unit, &part) != MPI_SUCCESS) return NULL;
-    /* Mappings start at a page, so every rank moves up by as much. */
-    part += (APART_BYTES - (uintptr_t)part % APART_BYTES) % APART_BYTES;
-    int64_t ring_bytes = (int64_t)sizeof(struct ring) + SLOTS * rings->slot_bytes;
-    return (struct ring *)(part + (from - (from > to)) * ring_bytes);
+    int64_t index = (int64_t)to * (rings->comm->local_size - 1) + from - (from > to);
+    return (struct ring *)(rings->segment.memory + index * bytes_of_ring(rings));
 }
 
-static bool connect_links(struct rings *rings) {
+/* A new segment is all zeros, and so are rings that are empty. */
+static bool connect_links(struct rings *rings, uint64_t key) {
     const struct comm *comm = rings->comm;
+    int64_t part_bytes = (comm->local_size - 1) * bytes_of_ring(rings);
+    if (!segment_map(&rings->segment, key, part_bytes, comm->local_rank, comm->local_size)) return false;
     for (int rank = 0, place = 0; rank < comm->world.size; rank++)
-        rings->places[rank] = comm->machines[rank] == comm->machines[comm->rank] ? place++ : -1;
+        rings->places[rank] = comm_is_neighbour(comm, rank) ? place++ : -1;
     for (int place = 0; place < comm->local_size; place++) {
         if (place == comm->local_rank) continue;
-        struct link *link = &rings->links[place];
-        link->out = ring_between(rings, comm->local_rank, place);
-        link->in = ring_between(rings, place, comm->local_rank);
-        if (!link->out || !link->in) return false;
-        memset(link->in, 0, sizeof *link->in);
+        rings->links[place].out = ring_between(rings, comm->local_rank, place);
+        rings->links[place].in = ring_between(rings, place, comm->local_rank);
     }
     return true;
 }
 
-/* Ranks that are bound each see only their own cores. */
-static bool is_crowded(MPI_Comm local, int ranks) {
-    cpu_set_t cores;
-    if (sched_getaffinity(0, sizeof cores, &cores) != 0) CPU_ZERO(&cores);
-    int result = MPI_Allreduce(MPI_IN_PLACE, &cores, sizeof cores, MPI_BYTE, MPI_BOR, local);
-    return result != MPI_SUCCESS || CPU_COUNT(&cores) < ranks;
-}
-
-static int64_t least_of_all(MPI_Comm local, int64_t mine) {
-    return MPI_Allreduce(MPI_IN_PLACE, &mine, 1, MPI_INT64_T, MPI_MIN, local) == MPI_SUCCESS ? mine : 0;
-}
-
-/* A window that only some ranks have cannot be freed, since that is collective. */
-static bool open_window(struct rings *rings, MPI_Comm local) {
-    int64_t ring_bytes = (int64_t)sizeof(struct ring) + SLOTS * rings->slot_bytes;
-    void *part;
-    bool made = MPI_Win_allocate_shared(APART_BYTES + (rings->comm->local_size - 1) * ring_bytes, 1,
-                                        MPI_INFO_NULL, local, &part, &rings->window) == MPI_SUCCESS;
-    if (!least_of_all(local, made)) return false;
-    MPI_Win_set_errhandler(rings->window, MPI_ERRORS_RETURN);
-    if (least_of_all(local, connect_links(rings))) return true;
-    MPI_Win_free(&rings->window);
-    return false;
-}
-
-static void free_rings(struct rings *rings) {
+void rings_destroy(struct rings *rings) {
     if (!rings) return;
+    segment_unmap(&rings->segment);
     free(rings->scratch);
     free(rings->pointers);
     free(rings->places);
@@ -222,28 +188,54 @@ static struct rings *allocate_rings(struct comm *comm, int64_t slot_bytes) {
     struct rings *rings = calloc(1, sizeof *rings + (size_t)comm->local_size * sizeof *rings->links);
     if (!rings) return NULL;
     rings->comm = comm;
+    rings->slot_bytes = slot_bytes;
     rings->scratch = aligned_alloc(LINE_BYTES, 2 * (size_t)slot_bytes);
     rings->pointers = calloc((size_t)comm->local_size, sizeof *rings->pointers);
     rings->places = calloc((size_t)comm->world.size, sizeof *rings->places);
     if (rings->scratch && rings->pointers && rings->places) return rings;
-    free_rings(rings);
+    rings_destroy(rings);
     return NULL;
 }
 
-struct rings *rings_create(struct comm *comm, MPI_Comm local) {
-    int64_t wish = rings_choose_slot(comm->local_size, comm->settings->shared_bytes, free_shared_bytes());
-    struct rings *rings = wish > 0 ? allocate_rings(comm, wish) : NULL;
-    int64_t slot_bytes = least_of_all(local, rings ? wish : 0);
-    if (rings && slot_bytes > 0) {
-        rings->slot_bytes = slot_bytes;
-        rings->crowded = is_crowded(local, comm->local_size);
-        if (open_window(rings, local)) return rings;
+/* What a rank can do; or all the ranks of a machine. */
+struct offer {
+    int64_t slot_bytes; /* 0 if there can be no rings */
+    uint64_t key;       /* of the segment, which the machine's first rank makes; or 0 */
+    cpu_set_t cores;    /* ranks that are bound each see only their own */
+};
+
+/* Collective. Turns this rank's offer into its machine's. */
+static mten_status settle(struct comm *comm, struct offer *offer, struct error *error) {
+    struct offer *all = malloc((size_t)comm->world.size * sizeof *all);
+    if (!all) return FAIL_MEMORY(error);
+    mten_status status = comm_gather_at_start(comm, offer, all, sizeof *offer, error);
+    for (int rank = 0; rank < comm->world.size && status == MTEN_OK; rank++) {
+        if (!comm_is_neighbour(comm, rank)) continue;
+        offer->slot_bytes = min_i64(offer->slot_bytes, all[rank].slot_bytes);
+        if (all[rank].key) offer->key = all[rank].key;
+        CPU_OR(&offer->cores, &offer->cores, &all[rank].cores);
     }
-    free_rings(rings);
-    return NULL;
+    free(all);
+    return status;
 }
 
-void rings_destroy(struct rings *rings) {
-    if (rings && !process_mpi_ended()) MPI_Win_free(&rings->window);
-    free_rings(rings);
+mten_status rings_create(struct comm *comm, struct error *error) {
+    struct offer offer = {.slot_bytes = rings_choose_slot(comm->local_size, comm->settings->shared_bytes,
+                                                          segment_free_bytes())};
+    if (sched_getaffinity(0, sizeof offer.cores, &offer.cores) != 0) CPU_ZERO(&offer.cores);
+    if (comm->local_rank == 0 && offer.slot_bytes > 0) offer.key = segment_create();
+    mten_status status = settle(comm, &offer, error);
+    bool possible = status == MTEN_OK && offer.slot_bytes > 0 && offer.key;
+    struct rings *rings = possible ? allocate_rings(comm, offer.slot_bytes) : NULL;
+    if (!rings || !connect_links(rings, offer.key)) offer.slot_bytes = 0;
+    if (status == MTEN_OK) status = settle(comm, &offer, error);
+    /* Every rank does, in case the first has died. */
+    if (offer.key) segment_unlink(offer.key);
+    if (status == MTEN_OK && rings && offer.slot_bytes > 0) {
+        rings->crowded = CPU_COUNT(&offer.cores) < comm->local_size;
+        comm->rings = rings;
+    } else {
+        rings_destroy(rings);
+    }
+    return status;
 }

@@ -43,6 +43,7 @@ enum farewell { FAREWELL_NONE, FAREWELL_SILENT, FAREWELL_TOLD, FAREWELL_MET };
 
 struct comm {
     MPI_Comm mpi;
+    bool joined; /* `mpi` may be used */
     const struct settings *settings;
     struct settings first_settings; /* for the process's exit, when `settings` may be gone */
     int rank, local_rank, local_size;
@@ -66,11 +67,10 @@ struct comm {
 
     struct notice incoming, departure, announcement;
     struct mailbox notices, accounts;
-    struct account account;       /* the one coming in */
-    struct letter *letters;       /* accounts going out that may not have been read */
-    MPI_Request *notice_requests; /* [world.size], so that announcing needs no memory */
-    bool notices_unsent;          /* MPI may still read one */
-    int departures;               /* heard of; then, of the one that had taken the fewest stamps: */
+    struct account account; /* the one coming in */
+    struct letter *letters; /* accounts going out that may not have been read */
+    bool notices_unsent;    /* MPI may still read one */
+    int departures;         /* heard of; then, of the one that had taken the fewest stamps: */
     int departed_rank;
     int64_t departed_stamps;
 
@@ -79,6 +79,14 @@ struct comm {
 };
 
 extern const struct transport_ops mpi_transport_ops;
+
+static inline bool comm_is_neighbour(const struct comm *comm, int rank) {
+    return comm->machines[rank] == comm->machines[comm->rank];
+}
+
+/* join.c: comm_all_gather, while the comm is being made. */
+mten_status comm_gather_at_start(struct comm *comm, const void *mine, void *all, int64_t bytes,
+                                 struct error *error);
 
 /* comm.c: ends the call sequence together with the peers. Returns whether MPI is done with the comm. */
 bool comm_take_leave(struct comm *comm);
@@ -95,6 +103,8 @@ bool process_mpi_ended(void);
 /* A comm is listed from its creation, for the process's exit. One that MPI may still touch stays so. */
 void process_list(struct comm *comm);
 void process_unlist(struct comm *comm, bool keep);
+/* For a failure that no listed comm has recorded. */
+void process_note_failure(void);
 
 /* failure.c */
 
@@ -106,7 +116,7 @@ mten_status comm_health(const struct comm *comm, struct error *error);
 mten_status comm_listen(struct comm *comm, struct error *error);
 /* Turns an MPI result into a status, and records a failure. */
 mten_status comm_check_mpi(struct comm *comm, int result, const char *call, struct error *error);
-/* Tells the peers of the recorded failure, unless they know. */
+/* Tells the peers of the recorded failure, unless they know. Allocates nothing. */
 void comm_tell_failure(struct comm *comm);
 
 /* Gives way between two polls, the more the longer they have lasted. Returns those seconds. */
@@ -122,10 +132,9 @@ mten_status mailbox_poll(struct comm *comm, struct mailbox *mailbox, void *room,
 
 /* rings.c */
 
-/* Collective over `local`, the ranks of this machine, and blocks. Gives NULL on all of them if they cannot
- * share memory. */
-struct rings *rings_create(struct comm *comm, MPI_Comm local);
-/* Collective, and blocks; so after a failure the rings are left to the process's exit. Takes NULL. */
+/* Collective. Sets `comm->rings`, unless some rank of this machine cannot share memory. */
+mten_status rings_create(struct comm *comm, struct error *error);
+/* Local. Takes NULL. */
 void rings_destroy(struct rings *rings);
 
 /* timeout.c */

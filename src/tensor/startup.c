@@ -24,10 +24,9 @@ static mten_status read_offload_options(struct settings *settings, const mten_co
     return MTEN_OK;
 }
 
-static mten_status read_settings(mten_context *context, const mten_context_options *given,
-                                 mten_context_options *options) {
-    struct settings *settings = &context->settings;
-    struct error *error = &context->error;
+static mten_status read_settings(struct settings *settings, const mten_context_options *given,
+                                 mten_context_options *options, struct error *error) {
+    *settings = settings_default();
     TRY(options_copy(options, sizeof *options, given, error));
     TRY(settings_read_environment(settings, error));
     if ((unsigned)options->device > MTEN_DEVICE_CUDA)
@@ -160,8 +159,7 @@ static mten_status start_backends(mten_context *context, const mten_context_opti
 
 static mten_status start(mten_context *context, const void *mpi_comm, const mten_context_options *given) {
     mten_context_options options = {0};
-    context->settings = settings_default();
-    mten_status status = read_settings(context, given, &options);
+    mten_status status = read_settings(&context->settings, given, &options, &context->error);
     struct settings settings = context->settings;
     context->settings.message_bytes = settings_default().message_bytes; /* until the ranks have compared it */
     struct comm *comm;
@@ -183,10 +181,19 @@ static mten_status start(mten_context *context, const void *mpi_comm, const mten
     return *settings.trace ? mten_trace_begin(context, settings.trace) : MTEN_OK;
 }
 
+/* The other ranks are told, or they would wait out their time-out. */
+static void decline(const void *mpi_comm, const mten_context_options *given) {
+    struct settings settings;
+    mten_context_options options = {0};
+    (void)read_settings(&settings, given, &options, thread_error());
+    comm_decline(mpi_comm, &settings);
+    (void)FAIL_MEMORY(thread_error());
+}
+
 static mten_context *create(const void *mpi_comm, const mten_context_options *options) {
     mten_context *context = calloc(1, sizeof *context);
     if (!context) {
-        (void)FAIL_MEMORY(thread_error());
+        decline(mpi_comm, options);
         return NULL;
     }
     if (start(context, mpi_comm, options) == MTEN_OK) {

@@ -15,6 +15,7 @@ static int open_comm(void **state) {
     (void)state;
     settings = settings_default();
     require(comm_create(NULL, &settings, &comm, &error) == MTEN_OK);
+    MPI_Barrier(MPI_COMM_WORLD); /* so that no news of a failure finds a rank still in comm_create */
     return 0;
 }
 

@@ -64,7 +64,7 @@ static void a_killed_rank_is_named(void **state) {
     fflush(stdout);
 }
 
-/* The shared window went with MPI, and must not be touched. */
+/* Any call of MPI would now abort the process. */
 static void mpi_ends_before_the_context(void **state) {
     (void)state;
     struct job job = job_open(600);

@@ -1,12 +1,13 @@
 #!/bin/sh
 # Usage: test_killed.sh SOURCE_DIR PROGRAM
-# A rank is killed: the job ends, and no file of shared memory stays behind.
+# A rank is killed: the job ends, and no file of MPI's stays behind. That the library's own has no name is
+# checked in tests/comm.
 source_dir=$1 program=$2
 # shellcheck source=tests/support/test.sh
 . "$source_dir/tests/support/test.sh"
 
 mkdir shared
-export OMPI_MCA_osc_sm_backing_directory="$PWD/shared" OMPI_MCA_btl_vader_backing_directory="$PWD/shared"
+export OMPI_MCA_btl_vader_backing_directory="$PWD/shared"
 # Open MPI 4 can let the other ranks live, to meet their time-out. Other launchers end them.
 export OMPI_MCA_orte_enable_recovery=1
 ran="$program a_killed_rank_is_named" status=0

@@ -13,6 +13,7 @@ struct rig *rig_open_impatient(int rank) {
     backend->settings = &rig->settings;
     require_ok(rig, settings_read_environment(&rig->settings, error));
     require_ok(rig, comm_create(NULL, &rig->settings, &backend->comm, error));
+    MPI_Barrier(MPI_COMM_WORLD); /* so that no news of a failure finds a rank still in comm_create */
     rig->rank = comm_rank(backend->comm);
     rig->size = comm_world(backend->comm)->size;
     require_ok(rig, cpu_device_create(&rig->cpu, error));

@@ -108,7 +108,7 @@ static void check_outcome(sample_function *sample, struct subject *subject, bool
 
 /* A poisoned context leaves its comm until the process ends, and all that a peer or a GPU may still write. */
 static void destroy(mten_context *context, int64_t blocks_before, int64_t count) {
-    enum { BLOCKS_OF_A_COMM = 3 };
+    enum { BLOCKS_OF_A_COMM = 2 };
     bool kept = on_any_rank(!context || context->poison.status);
     mten_context_destroy(context);
     int64_t leaked = live_blocks() - blocks_before;
@@ -142,11 +142,8 @@ static void sweep(void **state) {
 
 static void creation(void **state) {
     (void)state;
-    /* A rank that fails before it has joined the others cannot tell them, and they wait out their time-out.
-     */
-    enum { BEFORE_JOINING = 4 };
     bool came = true;
-    for (int64_t count = ranks > 1 ? BEFORE_JOINING + 1 : 1; came; count++) {
+    for (int64_t count = 1; came; count++) {
         int64_t blocks = live_blocks();
         arm(count);
         mten_context *context = mten_context_create(NULL);

@@ -1,0 +1,27 @@
+/* Memory that the ranks of one machine share: a file in /dev/shm, which has a name only until all have mapped
+ * it. Every call is local. MPI's shared windows are made and freed by calls that wait without limit. */
+#ifndef COMM_SEGMENT_H
+#define COMM_SEGMENT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct segment {
+    char *memory; /* starts at a page; or NULL */
+    int64_t bytes;
+};
+
+/* What the machine has left. */
+int64_t segment_free_bytes(void);
+
+/* Makes an empty file that only this user can open. Returns its key, or 0. */
+uint64_t segment_create(void);
+void segment_unlink(uint64_t key);
+
+/* Maps all parts, and reserves the memory of one. It is zeros, and may be touched once each part has been
+ * reserved by some rank. */
+bool segment_map(struct segment *segment, uint64_t key, int64_t part_bytes, int part, int parts);
+/* Other ranks keep their mappings. */
+void segment_unmap(struct segment *segment);
+
+#endif
