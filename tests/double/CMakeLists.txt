@@ -36,7 +36,8 @@ function(add_double_library target)
   target_include_directories(${target} PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
   target_link_libraries(${target} PRIVATE meshten_cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
   target_compile_options(${target} PRIVATE -O1 -fno-exceptions -fno-semantic-interposition)
-  target_link_options(${target} PRIVATE LINKER:-z,nodelete LINKER:-z,now LINKER:-Bsymbolic)
+  # Binding data locally too would give each library its own copy of the handle tables, unless GCC built them.
+  target_link_options(${target} PRIVATE LINKER:-z,nodelete LINKER:-z,now LINKER:-Bsymbolic-functions)
 endfunction()
 
 # The core exports no name of NVIDIA's, so a test that links it for the controls also runs on a real GPU.

@@ -116,7 +116,8 @@ static struct kernels *kernels_for(int local_ranks) {
 /* Only two pages of the matrix are ever touched. */
 static void a_product_takes_strides_past_32_bits(void **state) {
     (void)state;
-    const int64_t stride = (INT64_C(1) << 31) + 2;
+    /* Were it a constant, Clang 14 would cut the rows' distance to 32 bits and join their two stores. */
+    const volatile int64_t stride = (INT64_C(1) << 31) + 2;
     size_t bytes = (size_t)(stride + 2) * sizeof(float);
     float *wide =
         mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
