@@ -52,9 +52,10 @@ product: configure
 install: product
 	DESTDIR='$(DESTDIR)' cmake --install '$(BUILD)' $(if $(PREFIX),--prefix '$(PREFIX:~/%=$(HOME)/%)')
 
+# The packaged folders take their modes from the umask.
 package: product
 	@scripts/install-dependencies package
-	cd '$(BUILD)' && cpack
+	cd '$(BUILD)' && umask 022 && cpack
 
 test-package: package
 	@scripts/install-dependencies test-package
