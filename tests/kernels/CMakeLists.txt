@@ -9,6 +9,9 @@ foreach(topic ops map fold transfer matmul)
   meshten_test(kernels.${topic} COMMAND test_kernels_${topic} RANKS 0 CUDA_RANKS 0)
 endforeach()
 
+meshten_test(kernels.matmul_without_epilogue COMMAND test_kernels_matmul CUDA_RANKS 0 DOUBLE_ONLY
+             ENVIRONMENT CUDA_DOUBLE_NO_EPILOGUE=1)
+
 foreach(topic host team)
   meshten_test_program(test_kernels_${topic} test_${topic}.c)
   target_link_libraries(test_kernels_${topic} PRIVATE kernels_rig)

@@ -33,6 +33,7 @@ struct product_plan {
     const struct cublas *cublas;
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t a, b, c;
+    bool has_algorithm;
     cublasLtMatmulAlgo_t algorithm;
 };
 
@@ -164,15 +165,15 @@ static mten_status choose_algorithm(const struct cublas *cublas, const struct cu
     int found = 0;
     TRY(CALL(cublasLtMatmulPreferenceCreate, &preference));
     mten_status status = set_preferences(cublas, product, preference, error);
-    if (status == MTEN_OK)
-        status = CALL(cublasLtMatmulAlgoGetHeuristic, cublas->handle, plan->operation, plan->a, plan->b,
-                      plan->c, plan->c, preference, 1, &best, &found);
+    if (status == MTEN_OK) {
+        cublasStatus_t result =
+            cublas->cublasLtMatmulAlgoGetHeuristic(cublas->handle, plan->operation, plan->a, plan->b, plan->c,
+                                                   plan->c, preference, 1, &best, &found);
+        if (result != CUBLAS_STATUS_NOT_SUPPORTED)
+            status = check(cublas, result, "cublasLtMatmulAlgoGetHeuristic", error);
+    }
     cublas->cublasLtMatmulPreferenceDestroy(preference);
-    if (status == MTEN_OK && found == 0)
-        status = FAIL(error, MTEN_ERROR_DEVICE, "its heuristic found nothing");
-    if (status != MTEN_OK)
-        error_prefix(error, "cuBLASLt has no %s product with a %" PRId64 " x %" PRId64 " result on this GPU",
-                     mten_dtype_name((mten_dtype)product->a.dtype), product->c.columns, product->c.rows);
+    plan->has_algorithm = found > 0;
     plan->algorithm = best.algo;
     return status;
 }
@@ -201,11 +202,15 @@ mten_status cublas_multiply(struct cublas *cublas, const struct cublas_product *
             return status;
         }
     }
+    if (!plan->has_algorithm)
+        return FAIL(error, addresses->bias ? MTEN_ERROR_UNAVAILABLE : MTEN_ERROR_DEVICE,
+                    "cuBLASLt has no %s product with a %" PRId64 " x %" PRId64 " result on this GPU",
+                    mten_dtype_name((mten_dtype)product->a.dtype), product->c.columns, product->c.rows);
     TRY(set_bias(cublas, plan->operation, addresses->bias, error));
     static const double one_f64 = 1, zero = 0; /* the bits of this 0 serve as a float too */
     static const float one_f32 = 1;
     const void *one = product->a.dtype == MTEN_F64 ? (const void *)&one_f64 : &one_f32;
     return CALL(cublasLtMatmul, cublas->handle, plan->operation, one, addresses->a, plan->a, addresses->b,
-                plan->b, &zero, addresses->c, plan->c, addresses->c, plan->c, &plan->algorithm,
-                addresses->workspace, (size_t)product->workspace_bytes, stream);
+                plan->b, product->accumulates ? one : &zero, addresses->c, plan->c, addresses->c, plan->c,
+                &plan->algorithm, addresses->workspace, (size_t)product->workspace_bytes, stream);
 }

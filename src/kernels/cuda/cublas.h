@@ -14,10 +14,10 @@ struct cublas_matrix {
     int64_t alignment;  /* bytes, of every matrix of the batch */
 };
 
-/* c = op(a) op(b) + bias. With no padding, it is its own cache key. */
+/* c = op(a) op(b) + bias, or + c if it accumulates. With no padding, it is its own cache key. */
 struct cublas_product {
     struct cublas_matrix a, b, c;
-    int64_t batch, workspace_bytes, tf32;
+    int64_t batch, workspace_bytes, tf32, accumulates;
     int64_t bias_alignment; /* bytes; 0 for no bias, which is a dense column of c's dtype */
 };
 
@@ -28,7 +28,8 @@ struct cublas_addresses {
 
 struct cublas;
 
-/* The device must be current for these three. `cublas` may be NULL for cublas_destroy. */
+/* The device must be current for these three. `cublas` may be NULL for cublas_destroy. A product that has no
+ * algorithm with its bias gives MTEN_ERROR_UNAVAILABLE, and does nothing. */
 mten_status cublas_create(struct cublas **created, struct error *error);
 void cublas_destroy(struct cublas *cublas, bool abandon);
 mten_status cublas_multiply(struct cublas *cublas, const struct cublas_product *product,

@@ -91,7 +91,7 @@ static mten_status multiply_along(struct cuda_kernels *cuda, const struct matmul
     return MTEN_OK;
 }
 
-/* The result when there is nothing to multiply, which cuBLASLt does not take. */
+/* Sets every row of the result to the bias, or to zero. */
 static mten_status store_empty_sums(struct kernels *kernels, const struct matmul_call *call, int64_t results,
                                     struct error *error) {
     if (results == 0 || !call->bias)
@@ -103,19 +103,15 @@ static mten_status store_empty_sums(struct kernels *kernels, const struct matmul
     return cuda_copy(kernels, STREAM_COMPUTE, mten_dtype_bytes(call->result_dtype), &rows, 1, error);
 }
 
-mten_status cuda_matmul(struct kernels *kernels, const struct matmul_call *call, void *workspace,
-                        struct error *error) {
-    struct cuda_kernels *cuda = cuda_kernels_of(kernels);
-    int64_t results = shape_elements(&call->batch) * call->m * call->n;
-    if (results == 0 || call->k == 0) return store_empty_sums(kernels, call, results, error);
-    if (!cuda->cublas) TRY(cublas_create(&cuda->cublas, error));
-
+static mten_status multiply(struct cuda_kernels *cuda, const struct matmul_call *call, bool accumulates,
+                            void *workspace, struct error *error) {
     struct cublas_product product = {
         .a = transpose_of(call->dtype, call->k, call->n, call->b.strides + call->batch.ndim),
         .b = transpose_of(call->dtype, call->m, call->k, call->a.strides + call->batch.ndim),
         .c = transpose_of(call->result_dtype, call->m, call->n, (int64_t[]){call->n, 1}),
-        .workspace_bytes = cuda_matmul_workspace(kernels, call),
+        .workspace_bytes = cuda_matmul_workspace(&cuda->base, call),
         .tf32 = cuda->tf32,
+        .accumulates = accumulates,
         .bias_alignment = call->bias ? geometry_alignment((uintptr_t)call->bias, CUBLAS_ALIGNMENT) : 0,
     };
     struct iteration batch;
@@ -130,4 +126,23 @@ mten_status cuda_matmul(struct kernels *kernels, const struct matmul_call *call,
     for (int64_t index = 0; index < others; index++)
         TRY(multiply_along(cuda, call, &batch, longest, index, &product, workspace, error));
     return MTEN_OK;
+}
+
+/* cuBLASLt takes no empty matrix, and does not promise a bias epilogue for every product. */
+mten_status cuda_matmul(struct kernels *kernels, const struct matmul_call *call, void *workspace,
+                        struct error *error) {
+    struct cuda_kernels *cuda = cuda_kernels_of(kernels);
+    int64_t results = shape_elements(&call->batch) * call->m * call->n;
+    if (results == 0 || call->k == 0) return store_empty_sums(kernels, call, results, error);
+    if (!cuda->cublas) TRY(cublas_create(&cuda->cublas, error));
+    struct error attempt; /* a refusal that is made good must leave the last error alone */
+    mten_status status = multiply(cuda, call, false, workspace, &attempt);
+    if (status != MTEN_ERROR_UNAVAILABLE) {
+        if (status != MTEN_OK) *error = attempt;
+        return status;
+    }
+    TRY(store_empty_sums(kernels, call, results, error));
+    struct matmul_call plain = *call;
+    plain.bias = NULL;
+    return multiply(cuda, &plain, true, workspace, error);
 }

@@ -143,6 +143,7 @@ cublasStatus_t choose(const Problem &problem, const Preference &preference, Algo
         algorithm->alignment[i] = problem.matrix[i].step_alignment(std::min(promised, 16U));
     }
     if (problem.has_bias()) {
+        REQUIRE(!setting(CUDA_DOUBLE_NO_EPILOGUE), CUBLAS_STATUS_NOT_SUPPORTED);
         // The header says that the heuristic expects the alignment of the address that it sees.
         const uint64_t bits = problem.product.bias | 16;
         algorithm->bias_alignment = static_cast<uint32_t>(bits & (0 - bits));
