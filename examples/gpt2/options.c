@@ -128,9 +128,9 @@ static bool settle(struct options *options, const char *dtype, const char *devic
     if (options->save_every && !options->save) return complain(options, "save-every", " needs", "--save");
     if (options->model && (options->layers || options->heads || options->width))
         return complain(options, "model", " has its own size, so leave out", "--layers, --heads and --width");
-    if (!options->layers) options->layers = 4;
-    if (!options->heads) options->heads = 4;
-    if (!options->width) options->width = 128;
+    if (!options->layers && !options->resume) options->layers = 4;
+    if (!options->heads && !options->resume) options->heads = 4;
+    if (!options->width && !options->resume) options->width = 128;
     if (options->learning_rate < 0) options->learning_rate = options->model ? 1e-4 : 1e-3;
     return true;
 }

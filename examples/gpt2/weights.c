@@ -12,7 +12,7 @@
 #define WEIGHT_DECAY 0.1 /* of matrices */
 
 /* The names are those of Hugging Face's config.json. A checkpoint has them in its metadata. */
-enum { SIZE_COUNT = 5 };
+enum { SIZE_COUNT = 5, FIRST_FLAG_SIZE = 2 /* from which each has a flag that must match a checkpoint */ };
 static const char *const size_names[SIZE_COUNT] = {"vocab_size", "n_positions", "n_layer", "n_head",
                                                    "n_embd"};
 
@@ -45,10 +45,14 @@ static bool read_config(mten_context *context, const struct options *options, co
     bool found =
         options->resume || !options->model || file_open(context, options->model, "config.json", &json);
     for (int i = 0; found && source && i < SIZE_COUNT; i++) {
+        int64_t asked = i >= FIRST_FLAG_SIZE ? sizes[i] : 0;
         sizes[i] = options->resume ? saved_number(source, size_names[i]) : json_number(&json, size_names[i]);
         if (sizes[i] < 1 || sizes[i] > MOST_COUNT)
             found = fail(context, "%s is not a GPT-2 with a usable %s",
                          options->resume ? options->resume : options->model, size_names[i]);
+        else if (options->resume && asked && asked != sizes[i])
+            found = fail(context, "%s has %s = %" PRId64 ", but a flag asks for %" PRId64, options->resume,
+                         size_names[i], sizes[i], asked);
     }
     file_close(&json);
     *config = config_of(sizes);

@@ -76,7 +76,8 @@ MTEN_API mten_status mten_tensor_draw(const mten_tensor *tensor, FILE *file);
 /* Elements. */
 
 /* Collective. Copies the whole value to host memory on every rank that passes `data`; `bytes` is the room
- * there. A rank that does not want it passes NULL and 0. */
+ * there. A rank that does not want it passes NULL and 0, but is still sent it: to move less, redistribute to
+ * a mesh of one rank and read that locally. */
 MTEN_API mten_status mten_tensor_read(mten_tensor *tensor, void *data, int64_t bytes);
 
 /* Local. Copies this rank's box to host memory. Of a Partial tensor that is this rank's term. It pages

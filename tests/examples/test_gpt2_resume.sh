@@ -9,6 +9,8 @@ column loss >losses
 train 3 --mesh dp=3 --zero3 --resume run
 column loss >>losses
 agree losses_alone losses 1e-4
+exits 1 "$program" text --sequence 10 --width 64 --resume run
+has err 'run has n_embd = 32, but a flag asks for 64'
 
 # shellcheck disable=SC2016,SC2086
 "$launch" 2 sh -c 'echo $$ >"pid.$$"; exec "$@"' sh "$program" $tiny --mesh tp=2 --steps 100000 --save cut >out 2>err &
