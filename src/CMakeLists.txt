@@ -12,6 +12,7 @@ target_link_libraries(meshten_dependencies INTERFACE
   MPI::MPI_C Threads::Threads PkgConfig::MESHTEN_CBLAS PkgConfig::MESHTEN_JANSSON PkgConfig::MESHTEN_XXHASH
   m ${CMAKE_DL_LIBS})
 target_include_directories(meshten_dependencies INTERFACE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(meshten_dependencies SYSTEM INTERFACE ${MESHTEN_DLPACK_INCLUDE_DIR})
 target_compile_definitions(meshten_dependencies INTERFACE
   MESHTEN_VERSION="${PROJECT_VERSION}"
   MESHTEN_HAS_CUDA=$<BOOL:${MESHTEN_HAS_CUDA}> MESHTEN_HAS_NCCL=$<BOOL:${MESHTEN_HAS_NCCL}>)

@@ -1,4 +1,4 @@
-/* meshten: distributed tensors for C. This is the whole API but for the opt-in mpi.h and cuda.h. */
+/* meshten: distributed tensors for C. This is the whole API but for the opt-in mpi.h, cuda.h and dlpack.h. */
 #ifndef MESHTEN_MESHTEN_H
 #define MESHTEN_MESHTEN_H
 

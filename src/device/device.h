@@ -52,6 +52,10 @@ struct device_ops {
                             struct error *error);
     void (*free)(struct device *device, enum space space, void *address, int64_t bytes);
 
+    /* A device that can free this one's memory after its end. It has only `destroy`, `enter`, `leave` and
+     * `free`. */
+    mten_status (*make_heir)(struct device *device, struct device **heir, struct error *error);
+
     /* Refuses a caller's memory that kernels here cannot reach. NULL on the CPU, which cannot tell. */
     mten_status (*check_reach)(struct device *device, const void *address, int64_t bytes,
                                struct error *error);

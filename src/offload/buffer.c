@@ -55,6 +55,10 @@ void buffer_release(struct buffer *buffer) {
     if (buffer->paged) residency_end(buffer);
     if (buffer->block) pool_give(&buffer->memory->pools[buffer->space], buffer->block);
     if (buffer->outside) free(buffer->address);
+    if (buffer->debt) {
+        buffer->debt->fence = *buffer_used(buffer);
+        list_append(&buffer->memory->debts, &buffer->debt->link);
+    }
     free(buffer);
 }
 

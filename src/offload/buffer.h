@@ -12,7 +12,8 @@ struct buffer;
 mten_status memory_create(struct device *cpu, struct device *cuda, const struct settings *settings,
                           struct counters *counters, struct memory **memory, struct error *error);
 
-/* Every buffer must have been released. With `abandon` it waits for nothing (see device_ops). */
+/* Every buffer must have been released, but for loans. With `abandon` it waits for nothing (see device_ops).
+ */
 void memory_destroy(struct memory *memory, bool abandon);
 
 /* Waits until all work on every stream is done. */

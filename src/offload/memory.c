@@ -1,6 +1,7 @@
 /* The life of a context's memory. */
 #include "offload/memory.h"
 
+#include "offload/loan.h"
 #include "offload/pipeline.h"
 
 #include <inttypes.h>
@@ -47,6 +48,7 @@ mten_status memory_create(struct device *cpu, struct device *cuda, const struct 
     made->counters = counters;
     made->budget_bytes = clamp_i64(settings->budget_bytes, 0, POOL_MAX_BYTES);
     made->pressed_at = made->read_ahead_due = NO_TIME;
+    list_init(&made->debts);
     init_pools(made, cpu);
     planner_init(&made->planner);
     mten_status status = spill_open(&made->spill, settings->spill_dir, counters, error);
@@ -65,6 +67,7 @@ void memory_destroy(struct memory *memory, bool abandon) {
     struct error ignored;
     bool entered =
         !abandon && memory_sync(memory, &ignored) == MTEN_OK && memory_enter(memory, &ignored) == MTEN_OK;
+    loans_close(memory, !entered);
     for (int space = 0; space < SPACE_COUNT; space++)
         pool_destroy(&memory->pools[space], !entered);
     pool_destroy(&memory->lanes, !entered);

@@ -22,6 +22,14 @@ struct buffer {
     bool wrapped;
     bool outside;              /* it is like a wrapped one, but the memory is its own */
     struct fence wrapped_used; /* stands in for the block's fence */
+    struct debt *debt;         /* to the owner of wrapped memory, or NULL */
+};
+
+struct debt {
+    void (*repay)(void *state);
+    void *state;
+    struct fence fence; /* of the last work on the memory, once its buffer is released */
+    struct link link;
 };
 
 /* Where else a buffer's bytes are. A copy that is not current is given up at once. */
@@ -42,6 +50,8 @@ struct memory {
     struct pool pools[SPACE_COUNT]; /* that of SPACE_PINNED is the host tier, on the CPU too */
     struct pool lanes;       /* pinned, for pipelines: apart, so that a full host tier never stops a copy */
     struct error late_error; /* met by a call that cannot fail, and given by the next resolve or sync */
+    struct link debts;       /* of buffers that were released, oldest first */
+    struct lender *lender;   /* NULL until the first loan */
 
     int64_t budget_bytes; /* 0 for none, and then there is no trace */
     bool outside;         /* new buffers lie outside the budget */

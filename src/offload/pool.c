@@ -112,12 +112,16 @@ static void merge_cached(struct pool *pool) {
     }
 }
 
+void pool_disown(struct pool *pool, struct block *block) {
+    expose(pool, block, block->bytes);
+    add_held(pool, -block->bytes);
+}
+
 static void discard(struct pool *pool, struct block *block, bool to_system) {
     struct device *device = pool->rules.device;
     uncache(pool, block);
-    expose(pool, block, block->bytes);
+    pool_disown(pool, block);
     if (to_system) device->ops->free(device, pool->rules.space, block->address, block->bytes);
-    add_held(pool, -block->bytes);
     free(block);
 }
 

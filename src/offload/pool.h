@@ -76,6 +76,9 @@ void pool_give(struct pool *pool, struct block *block);
 /* Moves a block in use to a pool of the same space that has room for it. Neither is carved. */
 mten_status pool_hand_over(struct pool *from, struct pool *to, struct block *block, struct error *error);
 
+/* Gives up a block in use, which is not carved. The caller frees it, and its memory on the device. */
+void pool_disown(struct pool *pool, struct block *block);
+
 /* Frees cached memory, oldest first, until at most `keep_bytes` are cached or the rest is in slabs in use. */
 mten_status pool_trim(struct pool *pool, int64_t keep_bytes, struct error *error);
 

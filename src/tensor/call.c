@@ -127,6 +127,8 @@ static mten_status execute(mten_context *context, const struct call *given, stru
     struct call call = *given;
     struct attributes growth;
     TRY(read_arguments(context, &call, operands, values));
+    if (call.in_place && call.count > 0 && is_tensor(call.arguments))
+        TRY(handle_check_writable(call.arguments[0].tensor));
     if (op_grows(call.op)) {
         TRY(aim_growth(context, given, &growth));
         call.attributes = &growth;

@@ -1,5 +1,6 @@
 /* Entering and leaving a context, its errors, and what it tells about itself. */
 #include "comm/transport.h"
+#include "offload/loan.h"
 #include "tensor/entry.h"
 #include "tensor/sequence.h"
 
@@ -55,6 +56,7 @@ static mten_status enter(mten_context *context) {
     if (cuda) TRY(context_report(context, "cuda", cuda->ops->enter(cuda, &context->error)));
     handles_collect(context);
     context->busy = true;
+    loans_settle(context->memory);
     return MTEN_OK;
 }
 
@@ -118,6 +120,7 @@ mten_status mten_sync(mten_context *context) {
     sequence_note(context, "sync", NULL);
     mten_status status = engine_flush(&context->engine, &context->error);
     if (status == MTEN_OK) status = memory_sync(context->memory, &context->error);
+    loans_settle(context->memory);
     if (status == MTEN_OK) status = comm_agree(context->comm, status, &context->error);
     if (status == MTEN_OK) status = engine_check_data(&context->engine, &context->error);
     return context_leave(context, "sync", status);

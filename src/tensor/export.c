@@ -109,16 +109,29 @@ static mten_status unshare(mten_tensor *tensor) {
     return MTEN_OK;
 }
 
+mten_status handle_enter_for_access(mten_tensor *tensor, const char *name, mten_access access) {
+    if (access == MTEN_WRITE)
+        TRY(entry_refuse_controller(tensor->context, name, "it could write rank 0's part alone"));
+    return context_enter_local(tensor->context);
+}
+
+mten_status handle_prepare_access(mten_tensor *tensor, mten_access access) {
+    struct error *error = &tensor->context->error;
+    if (access != MTEN_READ && access != MTEN_WRITE)
+        return FAIL_ARGUMENT(error, "%d is not an access", (int)access);
+    TRY(refuse_pending(tensor->value, error));
+    if (access == MTEN_READ) return MTEN_OK;
+    TRY(handle_check_writable(tensor));
+    handle_touch(tensor);
+    return tensor->value->exposed ? MTEN_OK : unshare(tensor);
+}
+
 static mten_status acquire(mten_tensor *tensor, mten_access access, mten_view *view) {
     struct error *error = &tensor->context->error;
     if (!view) return FAIL_ARGUMENT(error, "the place for the view is NULL");
-    if (access != MTEN_READ && access != MTEN_WRITE)
-        return FAIL_ARGUMENT(error, "%d is not an access", (int)access);
     if (tensor->view != VIEW_NONE)
         return FAIL_ARGUMENT(error, "the tensor has a view already; release that first");
-    TRY(refuse_pending(tensor->value, error));
-    if (access == MTEN_WRITE) handle_touch(tensor);
-    if (access == MTEN_WRITE && !tensor->wrapped) TRY(unshare(tensor));
+    TRY(handle_prepare_access(tensor, access));
     struct value *value = tensor->value;
     void *address = NULL;
     if (value->shadow.buffer) TRY(buffer_fix(value->shadow.buffer, &address, error));
@@ -132,9 +145,7 @@ static mten_status acquire(mten_tensor *tensor, mten_access access, mten_view *v
 
 mten_status mten_view_acquire(mten_tensor *tensor, mten_access access, mten_view *view) {
     if (!tensor) return MTEN_ERROR_ARGUMENT;
-    if (access == MTEN_WRITE)
-        TRY(entry_refuse_controller(tensor->context, "view_acquire", "it could write rank 0's part alone"));
-    TRY(context_enter_local(tensor->context));
+    TRY(handle_enter_for_access(tensor, "view_acquire", access));
     return context_leave_local(tensor->context, "view_acquire", acquire(tensor, access, view));
 }
 

@@ -23,6 +23,7 @@ struct mten_tensor {
     struct buffer *acquired; /* fixed for the user's view */
     enum { VIEW_NONE, VIEW_READ, VIEW_WRITE } view;
     bool wrapped;
+    bool read_only; /* alike on all ranks */
 
     int64_t pins;
     struct buffer *pinned; /* watched; that of its value, or of an earlier one until the call ends */
@@ -46,6 +47,11 @@ static inline struct spec *handle_seen_spec(const mten_tensor *tensor) {
     return tensor->compute ? tensor->compute : tensor_spec(tensor);
 }
 
+static inline mten_status handle_check_writable(const mten_tensor *tensor) {
+    if (!tensor->read_only) return MTEN_OK;
+    return FAIL_ARGUMENT(&tensor->context->error, "the tensor was imported from read-only memory");
+}
+
 /* Takes over the value, also on failure. The innermost scope owns the handle. */
 mten_status handle_create(mten_context *context, struct value *value, mten_tensor **tensor);
 
@@ -61,6 +67,11 @@ void handles_drop_host_copies(mten_context *context);
 /* Frees the handles that were released; or all of them. */
 void handles_collect(mten_context *context);
 void handles_free(mten_context *context);
+
+/* For a local call that gives the user the address of the tensor's storage: how it enters the context, and
+ * the checks. For a writer the storage becomes the tensor's alone. */
+mten_status handle_enter_for_access(mten_tensor *tensor, const char *name, mten_access access);
+mten_status handle_prepare_access(mten_tensor *tensor, mten_access access);
 
 /* Ends the user's view, if there is one. */
 void handle_drop_view(mten_tensor *tensor);

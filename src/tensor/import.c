@@ -1,4 +1,6 @@
 /* Tensors made from the user's memory, or from any source of boxes. */
+#include "tensor/import.h"
+
 #include "base/slabs.h"
 #include "offload/paging.h"
 #include "ops/builder.h"
@@ -95,15 +97,6 @@ mten_status tensor_from_source(mten_context *context, struct spec *spec, const s
     if (status == MTEN_OK) status = move_value(context, spec, &value);
     return status == MTEN_OK ? hand_out(context, value, tensor) : status;
 }
-
-/* The user's side of a call that takes memory. */
-struct user_memory {
-    mten_context *context;
-    struct spec *spec;
-    void *data;
-    const mten_shape *local_shape; /* NULL if `data` is the whole value */
-    const int64_t *strides;        /* NULL for dense */
-};
 
 static mten_status check_memory(const struct user_memory *memory, struct error *error) {
     const struct spec *spec = memory->spec;
@@ -203,33 +196,37 @@ static mten_status wrap_shadow(const struct user_memory *memory, struct shadow *
     return buffer_wrap(backend->memory, backend->space, memory->data, bytes, &shadow->buffer, error);
 }
 
-static mten_status wrap_memory(struct user_memory *memory, mten_tensor **tensor) {
+mten_status import_wrap(const struct user_memory *memory, mten_status status, mten_tensor **tensor) {
     mten_context *context = memory->context;
     struct shadow shadow = {0};
     struct value *value;
-    TRY(agree_on_value(context, memory->spec, &shadow, wrap_shadow(memory, &shadow, &context->error),
-                       &value));
+    if (status == MTEN_OK) status = wrap_shadow(memory, &shadow, &context->error);
+    TRY(agree_on_value(context, memory->spec, &shadow, status, &value));
     value->exposed = true;
     return hand_out(context, value, tensor);
 }
 
-static mten_tensor *import(const char *name, mten_status (*make)(struct user_memory *, mten_tensor **),
-                           mten_mesh *mesh, mten_dtype dtype, const mten_shape *shape,
-                           const mten_placements *placements, struct user_memory memory) {
+static mten_status wrap_memory(struct user_memory *memory, mten_tensor **tensor) {
+    return import_wrap(memory, MTEN_OK, tensor);
+}
+
+mten_tensor *import_call(const char *name, mten_status (*make)(struct user_memory *, mten_tensor **),
+                         mten_mesh *mesh, mten_dtype dtype, const mten_shape *shape,
+                         const mten_placements *placements, struct user_memory *memory) {
     if (!mesh) return NULL;
     struct attributes given = {
         .mesh = mesh->mesh, .dtype = dtype, .shape = *shape, .placements = *placements};
     mten_status status =
-        memory.local_shape
+        memory->local_shape
             ? entry_refuse_controller(mesh->context, name,
                                       "it has no memory on the other ranks, so use mten_from_whole")
             : context_enter_as(mesh->context, &(struct entry){ENTRY_FROM_WHOLE, .attributes = &given});
-    if (status != MTEN_OK || (memory.local_shape && context_enter(mesh->context) != MTEN_OK)) return NULL;
+    if (status != MTEN_OK || (memory->local_shape && context_enter(mesh->context) != MTEN_OK)) return NULL;
     mten_tensor *tensor = NULL;
-    memory.context = mesh->context;
-    status = spec_from_user(mesh, dtype, shape, placements, &memory.spec);
-    if (status == MTEN_OK) status = make(&memory, &tensor);
-    spec_release(memory.spec);
+    memory->context = mesh->context;
+    status = spec_from_user(mesh, dtype, shape, placements, &memory->spec);
+    if (status == MTEN_OK) status = make(memory, &tensor);
+    spec_release(memory->spec);
     context_leave(mesh->context, name, status);
     return tensor;
 }
@@ -237,18 +234,18 @@ static mten_tensor *import(const char *name, mten_status (*make)(struct user_mem
 mten_tensor *mten_from_whole(mten_mesh *mesh, mten_dtype dtype, mten_shape shape, mten_placements placements,
                              const void *data) {
     bool scattered = mesh && mesh->context->control.active;
-    return import("from_whole", scattered ? scatter_memory : copy_memory, mesh, dtype, &shape, &placements,
-                  (struct user_memory){.data = (void *)data});
+    return import_call("from_whole", scattered ? scatter_memory : copy_memory, mesh, dtype, &shape,
+                       &placements, &(struct user_memory){.data = (void *)data});
 }
 
 mten_tensor *mten_from_local(mten_mesh *mesh, mten_dtype dtype, mten_shape shape, mten_placements placements,
                              const void *data, mten_shape local_shape) {
-    return import("from_local", copy_memory, mesh, dtype, &shape, &placements,
-                  (struct user_memory){.data = (void *)data, .local_shape = &local_shape});
+    return import_call("from_local", copy_memory, mesh, dtype, &shape, &placements,
+                       &(struct user_memory){.data = (void *)data, .local_shape = &local_shape});
 }
 
 mten_tensor *mten_wrap(mten_mesh *mesh, mten_dtype dtype, mten_shape shape, mten_placements placements,
                        void *data, mten_shape local_shape, const int64_t *strides) {
-    return import("wrap", wrap_memory, mesh, dtype, &shape, &placements,
-                  (struct user_memory){.data = data, .local_shape = &local_shape, .strides = strides});
+    return import_call("wrap", wrap_memory, mesh, dtype, &shape, &placements,
+                       &(struct user_memory){.data = data, .local_shape = &local_shape, .strides = strides});
 }

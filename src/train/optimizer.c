@@ -90,6 +90,7 @@ static mten_status check_newcomer(mten_optimizer *optimizer, const char *name, c
     if (layout_axes(&tensor_spec(tensor)->layout, MTEN_PARTIAL))
         return FAIL_ARGUMENT(error, "'%s' is Partial; redistribute it first", name);
     if (tensor->growable) return FAIL_ARGUMENT(error, "'%s' is growable", name);
+    if (tensor->read_only) return FAIL_ARGUMENT(error, "'%s' was imported from read-only memory", name);
     if (cache_find(&optimizer->by_name, name, strlen(name)))
         return FAIL_ARGUMENT(error, "the name '%s' is taken", name);
     const int *twin = cache_find(&optimizer->by_tensor, &tensor, sizeof tensor);

@@ -1,6 +1,8 @@
 /* Each sample returns whether all its calls succeeded. */
 #include "robust/samples.h"
 
+#include <meshten/dlpack.h>
+
 #include <string.h>
 
 #define ROWS MTEN_PLACE(mten_shard(0))
@@ -92,6 +94,12 @@ bool sample_offload(struct subject *subject) {
     if (status == MTEN_ERROR_MEMORY) status = mten_tensor_offload(subject->x);
     return status == MTEN_OK && mten_context_trim(subject->context) == MTEN_OK &&
            add_to_x(subject, subject->x);
+}
+
+bool sample_dlpack(struct subject *subject) {
+    struct DLManagedTensor *part = mten_to_dlpack(subject->x, MTEN_READ);
+    return part && add_to_x(subject, mten_from_dlpack(subject->mesh, mten_tensor_dtype(subject->x),
+                                                      mten_tensor_shape(subject->x), ROWS, part));
 }
 
 bool sample_program(struct subject *subject) {

@@ -28,6 +28,7 @@ bool sample_training(struct subject *subject);
 bool sample_custom(struct subject *subject);
 bool sample_checkpoint(struct subject *subject);
 bool sample_offload(struct subject *subject);
+bool sample_dlpack(struct subject *subject);
 bool sample_program(struct subject *subject);
 
 #endif

@@ -180,6 +180,7 @@ static bool passes(char *choice) {
                                        SWEEP("custom", sample_custom),
                                        SWEEP("checkpoint", sample_checkpoint),
                                        SWEEP("offload", sample_offload),
+                                       SWEEP("dlpack", sample_dlpack),
                                        SWEEP("program", sample_program)};
     fail_at = NULL;
     if (!choose_memory(strsep(&choice, ":")) || !choice) return false;

@@ -3,8 +3,10 @@
 #include "robust/scratch.h"
 
 #include "base/util.h"
+#include "tensor/dlpack_abi.h"
 
 #include <meshten/cuda.h>
+#include <meshten/dlpack.h>
 
 #include <glob.h>
 
@@ -184,6 +186,20 @@ static void call_tensors(void) {
     assert_int_not_equal(mten_view_release(NULL), MTEN_OK);
 }
 
+static bool deleted(DLManagedTensor *part) {
+    if (part) part->deleter(part);
+    return part != NULL;
+}
+
+/* tests/dlpack has the bad parts. */
+static void call_dlpack(void) {
+    mten_tensor *whole = mten_from_whole(a.mesh, a.dtype, a.shape, a.placements, a.data);
+    CALL(deleted(mten_to_dlpack(a.x, a.access)));
+    CALL(mten_from_dlpack(a.mesh, a.dtype, a.shape, a.placements, mten_to_dlpack(whole, MTEN_READ)));
+    CALL(mten_from_dlpack_versioned(a.mesh, a.dtype, a.shape, a.placements,
+                                    mten_to_dlpack_versioned(whole, a.access)));
+}
+
 static void call_meshes(void) {
     CALL(mten_mesh_create(a.context, a.sizes, &a.mesh_options));
     CALL(mten_mesh_parse(a.context, a.mesh_text));
@@ -304,6 +320,7 @@ static void call_all(void) {
     arguments_declare();
     call_ops();
     call_tensors();
+    call_dlpack();
     call_meshes();
     call_contexts();
     call_training();

@@ -106,6 +106,11 @@ static void cpu_free(struct device *device, enum space space, void *address, int
         free(address);
 }
 
+static mten_status cpu_make_heir(struct device *device, struct device **heir, struct error *error) {
+    (void)device;
+    return cpu_device_create(heir, error);
+}
+
 static mten_status cpu_copy(struct device *device, enum stream stream, void *to, enum space to_space,
                             const void *from, enum space from_space, int64_t bytes, struct error *error) {
     (void)device, (void)stream, (void)to_space, (void)from_space, (void)error;
@@ -149,6 +154,7 @@ static const struct device_ops cpu_ops = {
     .leave = cpu_nothing,
     .allocate = cpu_allocate,
     .free = cpu_free,
+    .make_heir = cpu_make_heir,
     .copy = cpu_copy,
     .mark = cpu_mark,
     .order = cpu_order,

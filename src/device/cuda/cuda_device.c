@@ -240,6 +240,13 @@ static void close_streams(struct cuda_device *cuda) {
     }
 }
 
+/* The last release of a context waits for its work. */
+static void release_context(struct device *device, bool abandon) {
+    struct cuda_device *cuda = cuda_of(device);
+    if (!abandon) cuda->driver.cuDevicePrimaryCtxRelease(cuda->gpu.handle);
+    free(cuda);
+}
+
 static void destroy(struct device *device, bool abandon) {
     struct cuda_device *cuda = cuda_of(device);
     struct error ignored;
@@ -249,9 +256,25 @@ static void destroy(struct device *device, bool abandon) {
         close_streams(cuda);
         leave(device);
     }
-    /* The last release of a context waits for its work. */
-    if (!abandon) cuda->driver.cuDevicePrimaryCtxRelease(cuda->gpu.handle);
-    free(cuda);
+    release_context(device, abandon);
+}
+
+/* Memory lasts as long as the primary context, so the heir retains that. */
+static mten_status make_heir(struct device *device, struct device **heir, struct error *error) {
+    static const struct device_ops heir_ops = {
+        .destroy = release_context, .enter = enter, .leave = leave, .free = free_memory};
+    struct cuda_device *made = calloc(1, sizeof *made);
+    if (!made) return FAIL_MEMORY(error);
+    made->base.ops = &heir_ops;
+    made->driver = cuda_of(device)->driver;
+    made->gpu = cuda_of(device)->gpu;
+    mten_status status =
+        DRIVER_CALL(&made->driver, error, cuDevicePrimaryCtxRetain, &made->context, made->gpu.handle);
+    if (status == MTEN_OK)
+        *heir = &made->base;
+    else
+        free(made);
+    return status;
 }
 
 static const struct device_ops cuda_ops = {
@@ -260,6 +283,7 @@ static const struct device_ops cuda_ops = {
     .leave = leave,
     .allocate = allocate,
     .free = free_memory,
+    .make_heir = make_heir,
     .check_reach = check_reach,
     .copy = copy,
     .mark = mark,
