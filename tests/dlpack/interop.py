@@ -119,7 +119,9 @@ def main() -> None:
     check_numpy(meshten)
     check_refusals(meshten)
     check_the_end(meshten)
-    print(f"rank {meshten.rank} of {meshten.size}: PyTorch {torch.__version__} and NumPy {np.__version__} agree")
+    print(
+        f"rank {meshten.rank} of {meshten.size}: PyTorch {torch.__version__} and NumPy {np.__version__} agree"
+    )
 
 
 if __name__ == "__main__":
