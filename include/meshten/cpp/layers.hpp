@@ -1,0 +1,49 @@
+/* The layers of a transformer; see layers.h. */
+#ifndef MESHTEN_CPP_LAYERS_HPP
+#define MESHTEN_CPP_LAYERS_HPP
+
+#include <meshten/cpp/tensor.hpp>
+
+namespace meshten {
+
+/* By default the weight is [out, in], as in PyTorch. */
+inline Tensor linear(const Tensor &x, const Tensor &weight, mten_weight_order order = MTEN_OUT_IN) {
+    return detail::result(x, mten_linear(x.get(), weight.get(), order));
+}
+
+inline Tensor linear(const Tensor &x, const Tensor &weight, const Tensor &bias,
+                     mten_weight_order order = MTEN_OUT_IN) {
+    return detail::result(x, mten_linear_bias(x.get(), weight.get(), bias.get(), order));
+}
+
+inline Tensor layer_norm(const Tensor &x, const Tensor &weight, const Tensor &bias, double eps = 1e-5) {
+    return detail::result(x, mten_layer_norm(x.get(), weight.get(), bias.get(), eps));
+}
+
+inline Tensor rms_norm(const Tensor &x, const Tensor &weight, double eps) {
+    return detail::result(x, mten_rms_norm(x.get(), weight.get(), eps));
+}
+
+inline Tensor embedding(const Tensor &table, const Tensor &ids) {
+    return detail::result(table, mten_embedding(table.get(), ids.get()));
+}
+
+inline Tensor cross_entropy(const Tensor &logits, const Tensor &targets) {
+    return detail::result(logits, mten_cross_entropy(logits.get(), targets.get()));
+}
+
+inline Tensor attention(const Tensor &q, const Tensor &k, const Tensor &v, bool causal = false) {
+    return detail::result(q, mten_attention(q.get(), k.get(), v.get(), causal));
+}
+
+inline Tensor rotary(const Tensor &x, std::int64_t offset = 0, double base = 10000) {
+    return detail::result(x, mten_rotary(x.get(), offset, base));
+}
+
+inline Tensor dropout(const Tensor &x, double p, std::uint64_t seed) {
+    return detail::result(x, mten_dropout(x.get(), p, seed));
+}
+
+} // namespace meshten
+
+#endif

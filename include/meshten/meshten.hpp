@@ -1,0 +1,19 @@
+/* meshten for C++17. This is the whole API but for the opt-in mpi.hpp; docs/cpp.md introduces it.
+ *
+ * Each call is collective or local as the C call of the same name is, and the C headers say what it means. A
+ * failure is a meshten::Error. What is in meshten::detail is no part of the API. */
+#ifndef MESHTEN_MESHTEN_HPP
+#define MESHTEN_MESHTEN_HPP
+
+#include <meshten/cpp/checkpoint.hpp>
+#include <meshten/cpp/creation.hpp>
+#include <meshten/cpp/custom.hpp>
+#include <meshten/cpp/elementwise.hpp>
+#include <meshten/cpp/guards.hpp>
+#include <meshten/cpp/layers.hpp>
+#include <meshten/cpp/memory.hpp>
+#include <meshten/cpp/ops.hpp>
+#include <meshten/cpp/optimizer.hpp>
+#include <meshten/cpp/redistribute.hpp>
+
+#endif
