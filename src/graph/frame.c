@@ -20,8 +20,12 @@ static mten_status run_move(struct frame *frame, const struct action *action) {
     struct transit transit;
     struct transit *kept = action->kind == ACTION_MOVE ? &transit : &frame->transits[action->move.transit];
     if (action->kind != ACTION_WAIT) {
+        struct shadow window;
+        frame->landed = frame_find_landing(frame, action, &window);
+        frame->wrote_target |= frame->landed;
         TRY(transit_begin(frame->engine, frame->origins[action->origin].name, frame->recipe, action,
-                          &frame->shadows[action->inputs[0]], &transit, frame->error));
+                          &frame->shadows[action->inputs[0]], frame->landed ? &window : NULL, &transit,
+                          frame->error));
         *kept = transit;
         if (action->kind == ACTION_BEGIN) return MTEN_OK;
     }

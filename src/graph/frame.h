@@ -15,6 +15,7 @@ struct frame {
     int first_owned;
     bool gives_target;        /* the caller gives up slot 0, so its storage may be reused */
     bool wrote_target;        /* and an action has written there */
+    bool landed;              /* the last move has done the work of the paste that follows it */
     struct transit *transits; /* zeroed room for the recipe's transit_count */
     int action;               /* the one that is running */
     struct future *future;    /* what to tell the memory about the actions to come, or NULL */
@@ -38,6 +39,9 @@ static inline mten_scalar frame_scalar(const struct frame *frame, const struct m
 /* Whether the running action may write over a slot: nothing else sees its storage, and no later action reads
  * it. */
 bool frame_may_overwrite(const struct frame *frame, int slot);
+
+/* Whether the running move can deliver into a window of the call's target, which borrows the buffer. */
+bool frame_find_landing(const struct frame *frame, const struct action *move, struct shadow *window);
 
 /* New dense storage for a slot. */
 mten_status frame_create(struct frame *frame, const struct backend *backend, int slot);

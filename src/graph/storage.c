@@ -9,18 +9,11 @@ mten_status run_empty(struct frame *frame, const struct backend *backend, const 
     return frame_create(frame, backend, action->outputs[0]);
 }
 
-/* The part of a shadow from a local index on. It borrows the buffer. */
-static struct shadow part_of(const struct shadow *shadow, const int64_t *start, const mten_shape *shape) {
-    mten_box whole = {shadow->shape, {0}}, part = {*shape, {0}};
-    memcpy(part.start, start, (size_t)shadow->shape.ndim * sizeof *start);
-    return shadow_window(shadow, &whole, &part);
-}
-
 mten_status run_view(struct frame *frame, const struct backend *backend, const struct action *action) {
     (void)backend;
     const struct shadow *input = &frame->shadows[action->inputs[0]];
     const struct window *window = &action->view;
-    struct shadow view = part_of(input, window->start, &frame_spec(frame, action->outputs[0])->box.shape);
+    struct shadow view = shadow_part(input, window->start, &frame_spec(frame, action->outputs[0])->box.shape);
     window_strides(window, &view.shape, input->strides, view.strides);
     frame->shadows[action->outputs[0]] = shadow_share(&view);
     return MTEN_OK;
@@ -66,12 +59,16 @@ mten_status run_paste(struct frame *frame, const struct backend *backend, const 
     const struct shadow *base = &frame->shadows[action->inputs[0]],
                         *piece = &frame->shadows[action->inputs[1]];
     struct shadow *output = &frame->shadows[action->outputs[0]];
-    if (shape_elements(&piece->shape) == 0 ||
-        (base != piece && frame_may_overwrite(frame, action->inputs[0])))
+    if (frame->landed || shape_elements(&piece->shape) == 0) {
+        frame->landed = false;
+        *output = shadow_share(base);
+        return MTEN_OK;
+    }
+    if (base != piece && frame_may_overwrite(frame, action->inputs[0]))
         *output = shadow_share(base);
     else
         TRY(shadow_clone(backend, base, output, frame->error));
-    struct shadow window = part_of(output, action->paste_start, &piece->shape);
+    struct shadow window = shadow_part(output, action->paste_start, &piece->shape);
     return shadow_assign(backend, &window, piece, frame->error);
 }
 
@@ -109,12 +106,12 @@ mten_status run_append(struct frame *frame, const struct backend *backend, const
         capacity = max_i64(capacity, grown->shape.length[dim]);
         TRY(buffer_create(backend->memory, backend->space, capacity * slab_bytes, &grown->buffer,
                           frame->error));
-        struct shadow prefix = part_of(grown, start, &base->shape);
+        struct shadow prefix = shadow_part(grown, start, &base->shape);
         TRY(shadow_assign(backend, &prefix, base, frame->error));
     }
     if (!has_piece) return MTEN_OK;
     const struct shadow *piece = &frame->shadows[action->inputs[1]];
     start[dim] = base->shape.length[dim];
-    struct shadow tail = part_of(grown, start, &piece->shape);
+    struct shadow tail = shadow_part(grown, start, &piece->shape);
     return shadow_assign(backend, &tail, piece, frame->error);
 }

@@ -21,8 +21,8 @@ static mten_status take_view(const struct backend *source, const struct spec *fr
 }
 
 mten_status transit_begin(struct engine *engine, const char *name, const struct recipe *recipe,
-                          const struct action *action, const struct shadow *from, struct transit *transit,
-                          struct error *error) {
+                          const struct action *action, const struct shadow *from, const struct shadow *into,
+                          struct transit *transit, struct error *error) {
     const struct spec *from_spec = recipe->slots[action->inputs[0]].spec;
     const struct spec *to_spec = recipe->slots[action->outputs[0]].spec;
     const struct backend *source = engine_backend(engine, from_spec);
@@ -34,10 +34,11 @@ mten_status transit_begin(struct engine *engine, const char *name, const struct 
     struct traffic *traffic = ledger_row(&engine->ledger, name);
     if (!traffic) return FAIL_MEMORY(error);
     transit->carrier = source == transit->destination ? source : &engine->cpu;
-    if (source == transit->carrier) return move_begin(source, plan, from, traffic, &transit->move, error);
+    if (source == transit->carrier)
+        return move_begin(source, plan, from, into, traffic, &transit->move, error);
     struct shadow on_host;
     TRY(shadow_transfer(source, from, transit->carrier, &on_host, error));
-    mten_status status = move_begin(transit->carrier, plan, &on_host, traffic, &transit->move, error);
+    mten_status status = move_begin(transit->carrier, plan, &on_host, NULL, traffic, &transit->move, error);
     shadow_release(&on_host);
     return status;
 }

@@ -11,10 +11,11 @@ struct transit {
     struct shadow arrived; /* on the carrier, if there is no move */
 };
 
-/* Collective, like move_begin. The recipe is borrowed until the wait. */
+/* Collective, like move_begin. The recipe is borrowed until the wait. `into` is only for a move within one
+ * device that is no view. */
 mten_status transit_begin(struct engine *engine, const char *name, const struct recipe *recipe,
-                          const struct action *action, const struct shadow *from, struct transit *transit,
-                          struct error *error);
+                          const struct action *action, const struct shadow *from, const struct shadow *into,
+                          struct transit *transit, struct error *error);
 
 /* Ends the transit, also on failure. */
 mten_status transit_wait(struct transit *transit, struct shadow *to, struct error *error);

@@ -88,6 +88,10 @@ bool buffer_is_fixed(const struct buffer *buffer) {
     return buffer->fixes > 0;
 }
 
+void *buffer_fixed_address(const struct buffer *buffer) {
+    return buffer->address;
+}
+
 mten_status buffer_fix(struct buffer *buffer, void **address, struct error *error) {
     struct access access = {buffer, ACCESS_UPDATE, NULL};
     TRY(buffers_resolve(buffer->memory, STREAM_COMPUTE, &access, 1, error));

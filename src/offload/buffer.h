@@ -46,6 +46,7 @@ enum space buffer_space(const struct buffer *buffer);
  * user may touch it at any time in the order of the compute stream. So work on another stream is ordered
  * after all that the compute stream has been given, and the compute stream after that work. */
 bool buffer_is_fixed(const struct buffer *buffer);
+void *buffer_fixed_address(const struct buffer *buffer);
 mten_status buffer_fix(struct buffer *buffer, void **address, struct error *error);
 void buffer_unfix(struct buffer *buffer);
 

@@ -50,6 +50,12 @@ struct shadow shadow_window(const struct shadow *shadow, const mten_box *outer, 
     return window;
 }
 
+struct shadow shadow_part(const struct shadow *shadow, const int64_t *start, const mten_shape *shape) {
+    mten_box whole = {shadow->shape, {0}}, part = {*shape, {0}};
+    memcpy(part.start, start, (size_t)shadow->shape.ndim * sizeof *start);
+    return shadow_window(shadow, &whole, &part);
+}
+
 struct view shadow_view(const struct shadow *shadow, void *address) {
     struct view view = {.data = address ? (char *)address + offset_bytes(shadow) : NULL};
     memcpy(view.strides, shadow->strides, sizeof view.strides);

@@ -24,6 +24,8 @@ void shadow_release(struct shadow *shadow);
 
 /* The part `inner` of a shadow that holds the box `outer`. It borrows the buffer. */
 struct shadow shadow_window(const struct shadow *shadow, const mten_box *outer, const mten_box *inner);
+/* The same from a local index on. */
+struct shadow shadow_part(const struct shadow *shadow, const int64_t *start, const mten_shape *shape);
 
 /* For a kernel, given the address that the buffer was resolved to. */
 struct view shadow_view(const struct shadow *shadow, void *address);

@@ -20,6 +20,7 @@ struct move {
     int step;             /* the one under way, or the plan's count at the end */
     struct shadow source; /* of that step, so the result at the end */
     struct shadow target;
+    struct shadow into;                   /* the caller's target for the last step, or "nothing" */
     bool gathers_reduced;                 /* the step is an all-reduce in its second half */
     bool resolved;                        /* its rounds have begun */
     struct access accesses[ACCESS_COUNT]; /* the move owns the last two buffers */
@@ -43,8 +44,9 @@ static mten_status resolve(struct move *move, struct error *error) {
     struct rounds *rounds = &move->rounds;
     struct access *accesses = move->accesses;
     accesses[SOURCE] = (struct access){move->source.buffer, ACCESS_READ, NULL};
+    bool keeps_some = move->gathers_reduced || move->target.buffer == move->into.buffer;
     accesses[TARGET] =
-        (struct access){move->target.buffer, move->gathers_reduced ? ACCESS_UPDATE : ACCESS_OVERWRITE, NULL};
+        (struct access){move->target.buffer, keeps_some ? ACCESS_UPDATE : ACCESS_OVERWRITE, NULL};
     accesses[STAGING].mode = accesses[PINNED].mode = ACCESS_OVERWRITE;
     TRY(create_scratch(move, STAGING, rounds->backend->space, rounds->schedule.staging_bytes, error));
     TRY(create_scratch(move, PINNED, SPACE_PINNED, rounds->schedule.pinned_bytes, error));
@@ -137,7 +139,9 @@ static mten_status open_step(struct move *move, struct error *error) {
     rounds->stream = step->kind == STEP_LOCAL ? STREAM_COMPUTE
                      : through_host(rounds)   ? STREAM_COPY
                                               : STREAM_COMM;
-    if (step->has_to)
+    if (move->into.buffer && move->step == move->plan->step_count - 1)
+        move->target = shadow_share(&move->into);
+    else if (step->has_to)
         TRY(shadow_create(rounds->backend, rounds->dtype, &step->to.shape, &move->target, error));
     TRY(open_rounds(move, error));
     span_begin(&move->span, rounds->backend->device,
@@ -156,7 +160,8 @@ static mten_status turn(struct move *move, struct error *error) {
     move->gathers_reduced = move->resolved && move->rounds.schedule.needs_gather;
     /* Before the buffers are finished, or work that waits for them could seem to start first. */
     if (!move->gathers_reduced)
-        span_end(&move->span, move->target.buffer ? buffer_bytes(move->target.buffer) : 0);
+        span_end(&move->span,
+                 move->target.buffer ? shape_elements(&move->target.shape) * move->rounds.element_bytes : 0);
     close_rounds(move);
     shadow_release(&move->source);
     move->source = shadow_share(&move->target);
@@ -201,12 +206,14 @@ static mten_status take_stamp(struct move *move, struct error *error) {
 }
 
 mten_status move_begin(const struct backend *backend, const struct plan *plan, const struct shadow *from,
-                       struct traffic *traffic, struct move **move, struct error *error) {
+                       const struct shadow *into, struct traffic *traffic, struct move **move,
+                       struct error *error) {
     struct move *made = malloc(sizeof *made);
     if (!made) return FAIL_MEMORY(error);
     *made = (struct move){.plan = plan,
                           .traffic = traffic,
                           .source = shadow_share(from),
+                          .into = into ? shadow_share(into) : (struct shadow){0},
                           .rounds = {.backend = backend,
                                      .transport = comm_transport(backend->comm, backend->device->kind),
                                      .rings = backend->space == SPACE_HOST ? comm_rings(backend->comm) : NULL,
@@ -246,6 +253,7 @@ void move_abandon(struct move *move) {
     close_rounds(move);
     shadow_release(&move->source);
     shadow_release(&move->target);
+    shadow_release(&move->into);
     copy_list_free(&move->rounds.copies);
     free(move);
 }

@@ -150,7 +150,7 @@ static mten_status keep_next(struct pass *pass, struct piece *place) {
     struct rounds *all = pass->all;
     struct piece *own = &all->schedule.own;
     int64_t count = next_count(pass, own);
-    if (count == 0) return MTEN_OK;
+    if (count == 0 || rounds_own_is_in_place(all, place)) return MTEN_OK;
     if (place->contiguous && !pass->bypasses_cache) {
         TRY(copy_next(pass, COPY_PACK, own, count, next_address(pass, &all->target, place)));
     } else {

@@ -24,6 +24,11 @@ struct flat_range rounds_range(const struct rounds *rounds, const struct view *t
                                piece->first + skipped, count};
 }
 
+bool rounds_own_is_in_place(const struct rounds *rounds, const struct piece *place) {
+    return corner_view(rounds, &rounds->source, &rounds->schedule.own).data ==
+           corner_view(rounds, &rounds->target, place).data;
+}
+
 char *round_address(const struct round *round, const struct view *tensor, const struct piece *piece) {
     if (piece->staged != NOT_STAGED)
         return round->all->staging + round->slot * round->schedule->staging_bytes + piece->staged;
@@ -157,7 +162,7 @@ static mten_status start_exchange(const struct round *round, struct error *error
 static mten_status copy_own(struct rounds *rounds, struct error *error) {
     const struct piece *own = &rounds->schedule.own;
     const struct piece *place = own->elements > 0 && !rounds->schedule.reduces ? own_receive(rounds) : NULL;
-    if (!place) return MTEN_OK;
+    if (!place || rounds_own_is_in_place(rounds, place)) return MTEN_OK;
     copy_list_add(&rounds->copies,
                   &(struct box_copy){*own->shape, corner_view(rounds, &rounds->target, place),
                                      .from = corner_view(rounds, &rounds->source, own)});

@@ -49,6 +49,9 @@ struct round {
     int slot;
 };
 
+/* Whether what stays on this rank is at its place in the target already. */
+bool rounds_own_is_in_place(const struct rounds *rounds, const struct piece *place);
+
 /* Where the round's elements of a piece lie side by side: in the staging buffer, or else in the tensor. */
 char *round_address(const struct round *round, const struct view *tensor, const struct piece *piece);
 

@@ -163,7 +163,7 @@ mten_status trial_begin(struct trial *trial) {
     require_ok(rig, plan_build(trial->dtype, &trial->from, &trial->to, rig->rank, &trial->plan, &rig->error));
     struct shadow source = make_source(trial);
     mten_status status =
-        move_begin(&rig->backend, trial->plan, &source, trial->traffic, &trial->move, &rig->error);
+        move_begin(&rig->backend, trial->plan, &source, NULL, trial->traffic, &trial->move, &rig->error);
     shadow_release(&source);
     return status;
 }

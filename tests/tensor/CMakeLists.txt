@@ -1,6 +1,6 @@
 # The public layer. One program holds all that runs on any device, so that a rank count costs one start.
 meshten_test_program(test_tensor main.c suites.c contexts.c counters.c creation.c custom.c custom_errors.c
-                     elementwise.c layouts.c matmul.c memory.c meshes.c ownership.c redistribute.c
+                     elementwise.c landing.c layouts.c matmul.c memory.c meshes.c ownership.c redistribute.c
                      $<TARGET_OBJECTS:test_harness>)
 meshten_test(tensor.api COMMAND test_tensor RANKS 0 3 4 CUDA_RANKS 3)
 

@@ -5,9 +5,10 @@
 #include <mpi.h>
 
 int main(int argc, char **argv) {
-    int (*const suites[])(void) = {test_meshes,       test_memory,   test_ownership,     test_creation,
-                                   test_elementwise,  test_matmul,   test_layouts,       test_counters,
-                                   test_redistribute, test_contexts, test_custom_errors, test_custom};
+    int (*const suites[])(void) = {test_meshes,       test_memory,  test_ownership, test_creation,
+                                   test_elementwise,  test_matmul,  test_layouts,   test_counters,
+                                   test_redistribute, test_landing, test_contexts,  test_custom_errors,
+                                   test_custom};
     if (argc > 1) cmocka_set_test_filter(argv[1]);
     if (harness_start(NULL) != 0) return EXIT_FAILURE;
     int failures = 0;

@@ -12,6 +12,7 @@ int test_creation(void);
 int test_custom(void);
 int test_custom_errors(void);
 int test_elementwise(void);
+int test_landing(void);
 int test_layouts(void);
 int test_matmul(void);
 int test_memory(void);
