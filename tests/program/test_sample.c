@@ -6,6 +6,7 @@
 #include "program/program.h"
 
 #include <meshten/controller.h>
+#include <meshten/counters.h>
 
 #include <glob.h>
 #include <limits.h>
@@ -37,13 +38,17 @@ static void programs_print_their_answers(void **state) {
     require(patterns[0]);
     for (char **pattern = patterns; *pattern; pattern++) {
         glob_t found;
-        int programs = 0;
+        int programs = 0, evicting = 0;
         require(glob(*pattern, 0, NULL, &found) == 0);
         for (size_t i = 0; i < found.gl_pathc; i++) {
             if (!strstr(found.gl_pathv[i], ".expected.jsonl")) continue;
             programs++;
+            int64_t evictions = mten_counter(context, "evictions");
             wrong += !program_is_right(found.gl_pathv[i]);
+            evicting += mten_counter(context, "evictions") > evictions;
         }
+        if (mten_context_rank(context) == 0)
+            print_message("%s: %d programs, %d with evictions on rank 0\n", *pattern, programs, evicting);
         assert_int_equal(found.gl_pathc, 2 * programs); /* no program lacks its answer */
         globfree(&found);
     }
