@@ -4,7 +4,7 @@ set(flags -fsyntax-only -Wall -Wextra -Werror -Wno-unused-variable -Wno-unused-b
 foreach(folder IN LISTS MPI_C_INCLUDE_DIRS MESHTEN_DLPACK_INCLUDE_DIR CMOCKA_INCLUDE_DIRS)
   list(APPEND flags -idirafter ${folder})
 endforeach()
-meshten_test(docs.c COMMAND ${check} c ${CMAKE_C_COMPILER} -std=c11 ${flags})
+meshten_test(docs.c COMMAND ${check} c ${CMAKE_C_COMPILER} -std=gnu11 ${flags})
 meshten_test(docs.cpp COMMAND ${check} cpp ${CMAKE_CXX_COMPILER} -std=c++17 ${flags})
 if(MESHTEN_HAS_CUDA AND CUDAToolkit_NVCC_EXECUTABLE)
   meshten_test(docs.cuda COMMAND ${check} cu ${CUDAToolkit_NVCC_EXECUTABLE} --cuda)

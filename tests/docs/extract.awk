@@ -2,7 +2,7 @@
 # Writes the C, C++ and CUDA blocks of a Markdown page to PREFIX-LINE.c, .cpp and .cu, with the page's line numbers.
 #
 # - A block that defines main is a whole program. Later blocks of its language go on at the end of that main.
-# - Any other block is the body of a function, behind prelude.h. Its includes and static functions go before that.
+# - Any other block is the body of a function, behind prelude.h. Its includes and what is static go before that.
 # - A line `<!-- given: CODE -->` before a block declares what else the block takes for granted.
 #
 # A block is never passed over: its language must be known, and one with none must not look like C.
@@ -25,7 +25,7 @@ function add_line(text) {
     whole = whole numbered(text)
     if (text ~ /^int main\(/) has_main = 1
     if (text ~ /^static .*[{,]$/) in_function = 1
-    if (in_function || text ~ /^#include/) top = top numbered(text)
+    if (in_function || text ~ /^(#include|static )/) top = top numbered(text)
     else body = body numbered(text)
     if (text == "}") in_function = 0
 }
@@ -40,7 +40,7 @@ function end_block(    file) {
     } else if (language in program) {
         file = program[language]
         head[file] = head[file] given
-        if (top != "") refuse(opened, "a block that goes on inside main can have no include or function")
+        if (top != "") refuse(opened, "a block that goes on inside main can have no include and nothing static")
         tail[file] = tail[file] body
     } else {
         head[file] = "#include \"prelude.h\"\n" given top
