@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(meshten VERSION 0.1.0 DESCRIPTION "Distributed tensors for C" LANGUAGES C)
+project(meshten VERSION 0.1.0 DESCRIPTION "Distributed tensors for C and C++" LANGUAGES C)
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" MESHTEN_TOP_LEVEL)
 option(MESHTEN_CUDA "Build the CUDA back end if the toolkit's headers are found" ON)
