@@ -71,21 +71,17 @@ mten_status loan_create(struct buffer *buffer, bool shares, struct loan **loan, 
 
 /* ---- While the memory lives ---- */
 
-static struct loan *take_first(struct link *list) {
-    if (list_is_empty(list)) return NULL;
-    struct loan *loan = LIST_ITEM(list->next, struct loan, link);
-    list_remove(&loan->link);
-    return loan;
-}
-
 /* Under the lock. */
 static void end_returned(struct lender *lender) {
     atomic_store(&lender->any_returned, false);
-    for (struct loan *loan; (loan = take_first(&lender->returned));) {
+    for (struct link *link = lender->returned.next, *next; link != &lender->returned; link = next) {
+        next = link->next;
+        struct loan *loan = LIST_ITEM(link, struct loan, link);
         buffer_unfix(loan->buffer);
         (loan->shares ? buffer_release : buffer_unwatch)(loan->buffer);
         free(loan);
     }
+    list_init(&lender->returned);
 }
 
 static bool has_passed(struct memory *memory, const struct fence *fence) {
