@@ -33,4 +33,12 @@ static inline void list_remove(struct link *link) {
     list_init(link);
 }
 
+/* The list must not be empty. */
+static inline void list_remove_first(struct link *list) {
+    struct link *first = list->next;
+    list->next = first->next;
+    list->next->previous = list;
+    list_init(first);
+}
+
 #endif

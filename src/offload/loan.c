@@ -98,7 +98,7 @@ static bool repay_first(struct memory *memory) {
     if (list_is_empty(&memory->debts)) return false;
     struct debt *debt = LIST_ITEM(memory->debts.next, struct debt, link);
     if (!has_passed(memory, &debt->fence)) return false;
-    list_remove(&debt->link);
+    list_remove_first(&memory->debts);
     debt_repay(debt);
     return true;
 }

@@ -10,9 +10,7 @@ namespace {
 /* The last op with its operands, as "sub(x,2)". The double would need a kernel for each, so nothing runs. */
 class Calls {
   public:
-    Calls()
-        : context_(), mesh_(context_, "-1"),
-          hook_(context_, [this](const mten_op_event &event) { note(event); }) {
+    Calls() : mesh_(context_, "-1"), hook_(context_, [this](const mten_op_event &event) { note(event); }) {
         context_.set_lazy(true);
     }
 

@@ -112,15 +112,15 @@ class Scalar : public mten_scalar {
 /* {rows, columns}, of any integer types; {} is 0-d. */
 class Shape : public mten_shape {
   public:
-    Shape() : mten_shape{} {}
+    Shape() : mten_shape() {}
 
     Shape(const mten_shape &shape) : mten_shape(shape) {}
 
     template <class... T, detail::if_integers<T...> = 0>
-    Shape(T... lengths) : mten_shape{int{sizeof...(T)}, {detail::narrow<std::int64_t>(lengths)...}} {}
+    Shape(T... lengths) : Shape(mten_shape{int{sizeof...(T)}, {detail::narrow<std::int64_t>(lengths)...}}) {}
 
     template <class T, detail::if_integers<T> = 0>
-    Shape(const std::vector<T> &lengths) : mten_shape{} {
+    Shape(const std::vector<T> &lengths) : mten_shape() {
         ndim = detail::fill_list(length, lengths);
     }
 
@@ -166,15 +166,15 @@ inline std::string to_string(const Shape &shape) {
 /* One dim, or {0, -1}. A reduction takes {} as every dim. */
 class Dims : public mten_dims {
   public:
-    Dims() : mten_dims{} {}
+    Dims() : mten_dims() {}
 
     Dims(const mten_dims &dims) : mten_dims(dims) {}
 
     template <class... T, detail::if_integers<T...> = 0>
-    Dims(T... dims) : mten_dims{int{sizeof...(T)}, {detail::narrow<int>(dims)...}} {}
+    Dims(T... dims) : Dims(mten_dims{int{sizeof...(T)}, {detail::narrow<int>(dims)...}}) {}
 
     template <class T, detail::if_integers<T> = 0>
-    Dims(const std::vector<T> &dims) : mten_dims{} {
+    Dims(const std::vector<T> &dims) : mten_dims() {
         count = detail::fill_list(dim, dims);
     }
 };
@@ -182,7 +182,7 @@ class Dims : public mten_dims {
 /* A C struct of options, with its size set and the rest at the defaults. */
 template <class T>
 struct Options : T {
-    Options() : T{} {
+    Options() : T() {
         this->size = sizeof(T);
     }
 };
