@@ -9,14 +9,15 @@
 struct seat {
     int machine;
     uint32_t host_id; /* NCCL takes ranks with different NCCL_HOSTIDs to be on different machines */
-    unsigned char uuid[16];
+    char bus_id[BUS_ID_BYTES];
     int rank;
     int adopts;
 };
 
+/* As NCCL decides it. The MIG instances of a card have UUIDs of their own, but one bus id. */
 static bool same_gpu(const struct seat *a, const struct seat *b) {
     return a->machine == b->machine && a->host_id == b->host_id &&
-           memcmp(a->uuid, b->uuid, sizeof a->uuid) == 0;
+           memcmp(a->bus_id, b->bus_id, sizeof a->bus_id) == 0;
 }
 
 static int compare_seats(const void *a, const void *b) {
@@ -48,7 +49,7 @@ static mten_status agree_choice(struct comm *comm, bool adopts, bool *use_nccl, 
     struct seat mine = {.machine = comm->machines[comm->rank], .rank = comm->rank, .adopts = adopts};
     const char *host_id = getenv("NCCL_HOSTID");
     if (host_id) mine.host_id = XXH32(host_id, strlen(host_id), 0);
-    memcpy(mine.uuid, comm->device->uuid, sizeof mine.uuid);
+    memcpy(mine.bus_id, comm->device->bus_id, sizeof mine.bus_id);
     struct seat *seats = calloc((size_t)comm->world.size, sizeof *seats);
     if (!seats) return FAIL_MEMORY(error);
     mten_status status = comm_all_gather(comm, &mine, seats, sizeof mine, error);

@@ -89,11 +89,13 @@ struct device_ops {
     void (*stamp_free)(struct device *device, void *stamp);
 };
 
+enum { BUS_ID_BYTES = 32 };
+
 struct device {
     const struct device_ops *ops;
     mten_device kind;
-    int ordinal;            /* the GPU's number in this process */
-    unsigned char uuid[16]; /* equal for ranks that share a GPU */
+    int ordinal;               /* the GPU's number in this process */
+    char bus_id[BUS_ID_BYTES]; /* of its card, padded with zeros */
     char name[128];
     /* Set by the transport: tells a wait of a failure elsewhere that would make it last for ever. */
     mten_status (*watch)(void *watcher, struct error *error);

@@ -137,7 +137,7 @@ static void the_callers_context_stays_current(void **state) {
     check(cuda_device_create(&(struct cuda_device_options){.ordinal = -1, .local_rank = 2 * gpus - 1},
                              &fixture.settings, &device, &fixture.error));
     assert_int_equal(device->ordinal, gpus - 1);
-    assert_int_equal(memcmp(device->uuid, fixture.device->uuid, sizeof device->uuid) != 0, gpus > 1);
+    assert_int_equal(strcmp(device->bus_id, fixture.device->bus_id) != 0, gpus > 1);
     assert_ptr_equal(current_context(), callers);
     check(device->ops->enter(device, &fixture.error));
     CUcontext own = current_context();

@@ -24,6 +24,7 @@ enum cuda_double_setting {
     CUDA_DOUBLE_NCCL_VERSION,   /* the header's: what ncclGetVersion reports */
     CUDA_DOUBLE_TIMEOUT_MS,     /* 60000: a blocking call that waits this long is reported as a deadlock */
     CUDA_DOUBLE_NO_EPILOGUE,    /* 0: with 1, cuBLASLt has no algorithm for a product with a bias */
+    CUDA_DOUBLE_MIG_INSTANCES,  /* 1: this many devices in a row are parts of one card */
     /* Countdowns. N makes the Nth such call from now on go wrong, once; 0 is off. */
     CUDA_DOUBLE_FAIL_ALLOC,      /* cuMemAlloc gives CUDA_ERROR_OUT_OF_MEMORY */
     CUDA_DOUBLE_FAIL_HOST_ALLOC, /* so does cuMemHostAlloc, cuMemAllocHost or cuMemHostRegister */

@@ -23,6 +23,8 @@ if(TARGET cuda_double)
   target_link_libraries(test_move_nccl PRIVATE cuda_double_control)
   meshten_test(move.nccl COMMAND test_move_nccl CUDA_RANKS 4 DOUBLE_ONLY)
   meshten_test(move.shared_gpu COMMAND test_move_nccl shared CUDA_RANKS 4 DOUBLE_ONLY ENVIRONMENT CUDA_DOUBLE_DEVICES=3)
+  meshten_test(move.shared_card COMMAND test_move_nccl shared CUDA_RANKS 4 DOUBLE_ONLY
+    ENVIRONMENT CUDA_DOUBLE_MIG_INSTANCES=2)
   meshten_test(move.missing_nccl COMMAND test_move_nccl missing CUDA_RANKS 4 DOUBLE_ONLY
     ENVIRONMENT CUDA_DOUBLE_MISSING=nccl)
 endif()

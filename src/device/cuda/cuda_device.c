@@ -341,9 +341,8 @@ static mten_status choose_gpu(struct cuda_device *cuda, const struct cuda_device
                     driver->gpu_count);
     TRY(driver_describe(driver, ordinal, &cuda->gpu, error));
     cuda->base.ordinal = ordinal;
-    memcpy(cuda->base.uuid, cuda->gpu.uuid.bytes, sizeof cuda->base.uuid);
     snprintf(cuda->base.name, sizeof cuda->base.name, "%s", cuda->gpu.name);
-    return MTEN_OK;
+    return DRIVER_CALL(driver, error, cuDeviceGetPCIBusId, cuda->base.bus_id, BUS_ID_BYTES, cuda->gpu.handle);
 }
 
 static mten_status open_streams(struct cuda_device *cuda, const struct cuda_device_options *options,

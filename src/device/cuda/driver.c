@@ -65,7 +65,6 @@ mten_status driver_describe(const struct driver *driver, int ordinal, struct gpu
     TRY(DRIVER_CALL(driver, error, cuDeviceGetAttribute, &gpu->multiprocessors,
                     CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu->handle));
     TRY(DRIVER_CALL(driver, error, cuDeviceTotalMem, &gpu->bytes, gpu->handle));
-    TRY(DRIVER_CALL(driver, error, cuDeviceGetUuid, &gpu->uuid, gpu->handle));
     return DRIVER_CALL(driver, error, cuDeviceGetName, gpu->name, (int)sizeof gpu->name, gpu->handle);
 }
 

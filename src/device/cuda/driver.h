@@ -9,7 +9,7 @@
 /* clang-format off */
 #define DRIVER_FUNCTIONS(X, table)                                                                           \
     X(table, cuInit) X(table, cuDriverGetVersion) X(table, cuGetErrorName) X(table, cuGetErrorString)        \
-    X(table, cuDeviceGet) X(table, cuDeviceGetCount) X(table, cuDeviceGetName) X(table, cuDeviceGetUuid)     \
+    X(table, cuDeviceGet) X(table, cuDeviceGetCount) X(table, cuDeviceGetName) X(table, cuDeviceGetPCIBusId) \
     X(table, cuDeviceGetAttribute) X(table, cuDeviceTotalMem)                                                \
     X(table, cuDevicePrimaryCtxRetain) X(table, cuDevicePrimaryCtxRelease)                                   \
     X(table, cuCtxPushCurrent) X(table, cuCtxPopCurrent) X(table, cuCtxGetDevice)                            \
@@ -36,7 +36,6 @@ struct gpu {
     int architecture; /* 10 * major + minor */
     int multiprocessors;
     size_t bytes;
-    CUuuid uuid;
     char name[128];
 };
 

@@ -26,6 +26,10 @@ std::vector<int> visible_devices() {
     return devices;
 }
 
+int card_of(int physical) {
+    return static_cast<int>(physical / std::max<int64_t>(setting(CUDA_DOUBLE_MIG_INSTANCES), 1));
+}
+
 Context &primary_context(int device) {
     static Context contexts[max_devices];
     contexts[device].device = device;

@@ -40,6 +40,8 @@ std::shared_ptr<T> owned(const void *handle) {
 
 // The physical number of each device that CUDA_VISIBLE_DEVICES leaves.
 std::vector<int> visible_devices();
+// MIG instances differ in their UUID, and share their card's bus id.
+int card_of(int physical);
 Context &primary_context(int device);
 std::vector<Context *> &context_stack();
 

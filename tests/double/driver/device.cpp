@@ -46,7 +46,7 @@ int64_t attribute_of(CUdevice_attribute attribute, CUdevice device) {
     case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR: return blocks_per_sm;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return setting(CUDA_DOUBLE_ARCH) / 10;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return setting(CUDA_DOUBLE_ARCH) % 10;
-    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return physical(device) + 1;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return card_of(physical(device)) + 1;
     case CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
     case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return 1000000;
     case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return 64;
@@ -138,7 +138,7 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice dev) {
 
 CUresult cuDeviceGetPCIBusId(char *pciBusId, int len, CUdevice dev) {
     ENTER_DEVICE(dev);
-    return give_text(pciBusId, len, format("0000:%02X:00.0", physical(dev) + 1));
+    return give_text(pciBusId, len, format("0000:%02X:00.0", card_of(physical(dev)) + 1));
 }
 
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice dev) {

@@ -103,10 +103,10 @@ ncclResult_t read_config(const ncclConfig_t *config, bool *blocking) {
     return ncclSuccess;
 }
 
-// Ranks with different NCCL_HOSTIDs count as being on different machines.
+// NCCL knows a GPU by its bus id. Ranks with different NCCL_HOSTIDs count as being on different machines.
 uint64_t gpu_identity(int physical) {
     const char *host = getenv("NCCL_HOSTID");
-    return hash(host, host ? strlen(host) : 0, static_cast<uint64_t>(physical));
+    return hash(host, host ? strlen(host) : 0, static_cast<uint64_t>(card_of(physical)));
 }
 
 ncclResult_t give(ncclComm_t handle, int *out, int (*value)(const Comm &)) {
