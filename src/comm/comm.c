@@ -95,6 +95,11 @@ void comm_report(struct text *text) {
     int length, major = 0, minor = 0;
     MPI_Get_library_version(library, &length);
     MPI_Get_version(&major, &minor);
-    text_add(text, "MPI: %.*s (standard %d.%d)\n", (int)strcspn(library, ",\n"), library, major, minor);
+    library[strcspn(library, ",\n")] = '\0';
+    text_add(text, "MPI:");
+    /* MPICH pads its version into a column. */
+    for (char *rest, *word = strtok_r(library, " \t", &rest); word; word = strtok_r(NULL, " \t", &rest))
+        text_add(text, " %s", word);
+    text_add(text, " (standard %d.%d)\n", major, minor);
     nccl_transport_report(text);
 }

@@ -126,9 +126,29 @@ static mten_status start_mpi(bool may_start, struct error *error) {
     return atexit(end_mpi) == 0 ? MTEN_OK : FAIL_MEMORY(error);
 }
 
+/* Under the launcher of another MPI, each rank starts as a job of its own, and would do all the work alone.
+ */
+static mten_status check_launcher(struct error *error) {
+    static const char *const sizes[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"};
+    int size = 0;
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    for (int i = 0; i < COUNT_OF(sizes) && size == 1; i++) {
+        const char *text = getenv(sizes[i]);
+        long launched = text ? strtol(text, NULL, 10) : 1;
+        if (launched > 1)
+            return FAIL(
+                error, MTEN_ERROR_UNAVAILABLE,
+                "the launcher started %ld ranks, but MPI sees only this one: use the mpirun of the MPI "
+                "that `meshten info` names, or unset %s to run alone",
+                launched, sizes[i]);
+    }
+    return MTEN_OK;
+}
+
 mten_status process_need_mpi(bool may_start, struct error *error) {
     pthread_mutex_lock(&process.lock);
     mten_status status = start_mpi(may_start, error);
+    if (status == MTEN_OK && may_start) status = check_launcher(error);
     pthread_mutex_unlock(&process.lock);
     return status;
 }

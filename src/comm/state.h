@@ -97,7 +97,8 @@ mten_status comm_all_gather_as(struct comm *comm, const char *name, struct stamp
 
 /* process.c */
 
-/* Starts MPI if nobody has and `may_start` is set. */
+/* With `may_start`, which is for a comm of the whole job, starts MPI if nobody has, and checks that the job
+ * is the one that was launched. */
 mten_status process_need_mpi(bool may_start, struct error *error);
 bool process_mpi_ended(void);
 /* A comm is listed from its creation, for the process's exit. One that MPI may still touch stays so. */

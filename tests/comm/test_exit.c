@@ -78,13 +78,33 @@ static void check_mpi_runs_and_end_it(void) {
     MPI_Finalize();
 }
 
-/* Exit handlers run in reverse, so this one would come after the library's. */
+/* Exit handlers run in reverse, so this one would come after the library's. It must come before those that
+ * MPI_Init sets. */
 static void the_caller_owns_mpi(void **state) {
-    require(atexit(check_mpi_runs_and_end_it) == 0);
     MPI_Init(NULL, NULL);
+    require(atexit(check_mpi_runs_and_end_it) == 0);
     open_comm(state);
     assert_int_equal(comm_agree(comm, MTEN_OK, &error), MTEN_OK);
     comm_destroy(comm);
+}
+
+/* On one rank. MPI has started by now, so it does not see these. */
+static void the_launcher_is_of_another_mpi(void **state) {
+    (void)state;
+    const char *const sizes[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"};
+    for (int i = 0; i < 2; i++) {
+        struct comm *other;
+        setenv(sizes[i], "4", 1);
+        assert_int_equal(comm_create(NULL, &settings, &other, &error), MTEN_ERROR_UNAVAILABLE);
+        assert_contains(error.message, "the launcher started 4 ranks, but MPI sees only this one");
+        assert_contains(error.message, sizes[i]);
+        MPI_Comm self = MPI_COMM_SELF;
+        require(comm_create(&self, &settings, &other, &error) == MTEN_OK);
+        comm_destroy(other);
+        setenv(sizes[i], "1", 1);
+        require(comm_create(NULL, &settings, &other, &error) == MTEN_OK);
+        comm_destroy(other);
+    }
 }
 
 int main(int argc, char **argv) {
@@ -94,6 +114,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test_setup(ranks_do_not_meet, open_comm),
         cmocka_unit_test_setup(the_caller_finalises_first, open_comm),
         cmocka_unit_test(the_caller_owns_mpi),
+        cmocka_unit_test_setup(the_launcher_is_of_another_mpi, open_comm),
     };
     if (argc != 2) return 2;
     cmocka_set_test_filter(argv[1]);
