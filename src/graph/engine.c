@@ -117,15 +117,6 @@ static mten_status find_or_build(struct engine *engine, const struct op_call *ca
     return FAIL_MEMORY(error);
 }
 
-static mten_status check_scalars(const struct op_call *call, const struct recipe *recipe,
-                                 struct error *error) {
-    for (int i = 0; call->op->stores_scalars && i < call->count; i++)
-        if (!call->operands[i].spec)
-            TRY(dtype_check_fits(recipe->slots[recipe->results[0]].spec->dtype, call->operands[i].scalar,
-                                 error));
-    return call->op->check ? call->op->check(call, error) : MTEN_OK;
-}
-
 mten_status engine_prepare(struct engine *engine, const struct op_call *call, struct recipe **recipe,
                            struct error *error) {
     int64_t stack_words[STACK_KEY_WORDS];
@@ -139,5 +130,6 @@ mten_status engine_prepare(struct engine *engine, const struct op_call *call, st
     mten_status status = find_or_build(engine, call, &key, recipe, error);
     if (key.words != stack_words) free(key.words);
     engine->faults.possible |= status == MTEN_OK && call->op->takes_indices;
-    return status == MTEN_OK ? check_scalars(call, *recipe, error) : status;
+    if (status != MTEN_OK || !call->op->check) return status;
+    return call->op->check(call, (*recipe)->slots[(*recipe)->results[0]].spec->dtype, error);
 }

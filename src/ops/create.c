@@ -60,7 +60,7 @@ static int progression(struct expr *expr, const struct op_call *call, mten_dtype
 }
 
 /* The first two elements and the last decide whether all fit. */
-static mten_status check_progression(const struct op_call *call, struct error *error) {
+static mten_status check_progression(const struct op_call *call, mten_dtype dtype, struct error *error) {
     mten_scalar start = call->operands[0].scalar, step = call->operands[1].scalar;
     int64_t count = shape_elements(&call->attributes->shape);
     const int64_t indices[] = {0, count > 1, count - 1};
@@ -68,7 +68,7 @@ static mten_status check_progression(const struct op_call *call, struct error *e
         mten_scalar element = mten_float(start.f + (double)indices[i] * step.f);
         __int128_t exact = start.i + (__int128_t)indices[i] * step.i;
         if (!counts_in_floats(call) && exact == (int64_t)exact) element = mten_int((int64_t)exact);
-        TRY(dtype_check_fits(call->attributes->dtype, element, error));
+        TRY(dtype_check_fits(dtype, element, error));
     }
     return MTEN_OK;
 }
@@ -93,12 +93,13 @@ static int normal(struct expr *expr, const struct op_call *call, mten_dtype dtyp
     .name = (text), .least = (count), .most = (count), .scalars = 3, \
     .attributes = HAS_MESH | HAS_DTYPE | HAS_SHAPE | HAS_PLACEMENTS, .detail = &(const struct generator){element}
 
-const struct op op_full = {NEW("full", 1, constant), .named = {"value"}, .stores_scalars = true, .lower = lower_new};
+const struct op op_full =
+    {NEW("full", 1, constant), .named = {"value"}, .lower = lower_new, .check = op_check_scalars_fit};
 const struct op op_arange =
     {NEW("arange", 2, progression), .named = {"start", "step"}, .lower = lower_new, .check = check_progression};
 const struct op op_rand = {NEW("rand", 1, uniform), .named = {"seed"}, .lower = lower_random};
 const struct op op_randn = {NEW("randn", 1, normal), .named = {"seed"}, .lower = lower_random};
 const struct op op_fill = {.name = "fill_", .form = FORM_IN_PLACE, .least = 2, .most = 2, .scalars = 2,
-                           .stores_scalars = true, .lower = lower_fill, .gradient = &gradient_zero,
+                           .check = op_check_scalars_fit, .lower = lower_fill, .gradient = &gradient_zero,
                            .detail = &(const struct generator){constant}};
 /* clang-format on */

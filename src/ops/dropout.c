@@ -22,7 +22,8 @@ static mten_status lower_dropout(struct builder *builder, const struct op_call *
     return build_result(builder, x);
 }
 
-static mten_status check_scalars(const struct op_call *call, struct error *error) {
+static mten_status check_scalars(const struct op_call *call, mten_dtype dtype, struct error *error) {
+    (void)dtype;
     double p = call->operands[P].scalar.f;
     if (call->operands[SEED].scalar.kind != MTEN_SCALAR_INT)
         return FAIL_ARGUMENT(error, "the seed must be an integer");

@@ -154,24 +154,20 @@ static int compose_clamp(struct expr *expr, enum map_op op, const int *terms, mt
 }
 
 /* A bound that wrapped round would silently be another bound. */
-static mten_status check_bounds(const struct op_call *call, struct error *error) {
-    mten_dtype dtype = promote(call, 0);
-    for (int i = 0; i < call->count && !dtype_is_float(dtype); i++)
-        if (!call->operands[i].spec) TRY(dtype_check_fits(dtype, call->operands[i].scalar, error));
-    return MTEN_OK;
+static mten_status check_bounds(const struct op_call *call, mten_dtype dtype, struct error *error) {
+    return dtype_is_float(dtype) ? MTEN_OK : op_check_scalars_fit(call, dtype, error);
 }
 
 /* Scalars wrap to an integer dtype as in PyTorch, which refuses the two below. */
-static mten_status check_exponent(const struct op_call *call, struct error *error) {
-    return call->operands[1].spec ? MTEN_OK : check_bounds(call, error);
+static mten_status check_exponent(const struct op_call *call, mten_dtype dtype, struct error *error) {
+    return call->operands[1].spec ? MTEN_OK : check_bounds(call, dtype, error);
 }
 
-static mten_status check_divisor(const struct op_call *call, struct error *error) {
-    mten_dtype dtype = promote(call, 0);
+static mten_status check_divisor(const struct op_call *call, mten_dtype dtype, struct error *error) {
     const struct operand *divisor = &call->operands[1];
     if (divisor->spec || dtype_is_float(dtype)) return MTEN_OK;
     bool wraps_to_zero = (uint64_t)divisor->scalar.i << (64 - 8 * mten_dtype_bytes(dtype)) == 0;
-    return wraps_to_zero ? check_bounds(call, error) : MTEN_OK;
+    return wraps_to_zero ? check_bounds(call, dtype, error) : MTEN_OK;
 }
 
 static mten_status lower_cast(struct builder *builder, const struct op_call *call) {

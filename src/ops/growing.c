@@ -125,7 +125,7 @@ const struct op op_grow = {.name = "grow",
                            .scalars = 1U << 1,
                            .attributes = HAS_DIM | HAS_LENGTH, /* the length to add */
                            .optional = HAS_DIM,
-                           .stores_scalars = true,
+                           .check = op_check_scalars_fit,
                            .lower = lower_grow,
                            .gradient = &gradient_concat};
 const struct op op_rebalance = {.name = "rebalance",

@@ -172,7 +172,7 @@ const struct op op_assign = {.name = "assign_",
                              .scalars = 1U << 1,
                              .attributes = HAS_DIM | HAS_START | HAS_STOP,
                              .optional = HAS_START | HAS_STOP,
-                             .stores_scalars = true,
+                             .check = op_check_scalars_fit,
                              .lower = lower_assign,
                              .gradient = &gradient_assign};
 const struct op op_concat = {.name = "concat",

@@ -172,7 +172,8 @@ static struct term of_norm(const struct backward *b, int input) {
 
 static const struct gradient gradient = {of_norm, {READS_0 | READS_1, READS_0 | READS_1}};
 
-static mten_status check_eps(const struct op_call *call, struct error *error) {
+static mten_status check_eps(const struct op_call *call, mten_dtype dtype, struct error *error) {
+    (void)dtype;
     double eps = call->operands[call->count - 1].scalar.f;
     return eps >= 0 && isfinite(eps) ? MTEN_OK : FAIL_ARGUMENT(error, "eps must be finite and not negative");
 }

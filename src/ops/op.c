@@ -1,48 +1,12 @@
-/* Finding ops by name, and the table of attributes. */
+/* What all rows share: finding them by name, and checking the operands of a call. */
 #include "ops/op.h"
 
+#include "base/dtype.h"
 #include "base/util.h"
 
 #include <float.h>
 #include <math.h>
 #include <string.h>
-
-#define FIELD(name) offsetof(struct attributes, name)
-const struct attribute attribute_table[ATTRIBUTE_COUNT] = {
-    {"mesh", TYPE_MESH, FIELD(mesh)},          {"dtype", TYPE_DTYPE, FIELD(dtype)},
-    {"shape", TYPE_SHAPE, FIELD(shape)},       {"placements", TYPE_PLACEMENTS, FIELD(placements)},
-    {"dims", TYPE_DIMS, FIELD(dims)},          {"dim", TYPE_INT, FIELD(dim)},
-    {"start", TYPE_INT, FIELD(start)},         {"stop", TYPE_INT, FIELD(stop)},
-    {"step", TYPE_INT, FIELD(step)},           {"reserve", TYPE_INT, FIELD(reserve)},
-    {"keepdim", TYPE_BOOL, FIELD(keepdim)},    {"correction", TYPE_FLOAT, FIELD(correction)},
-    {"lengths", TYPE_LENGTHS, FIELD(lengths)}, {"specs", TYPE_SPECS, FIELD(specs)},
-    {"causal", TYPE_BOOL, FIELD(causal)},      {"transposed", TYPE_BOOL, FIELD(transposed)},
-    {"length", TYPE_INT, FIELD(length)},
-};
-
-bool attributes_copy(const struct attributes *given, unsigned declared, struct arena *arena,
-                     struct attributes *copy) {
-    *copy = *given;
-    copy->specs = (struct spec_list){0};
-    for (int axis = 0; declared & HAS_PLACEMENTS && axis < copy->placements.count; axis++) {
-        mten_placement *placement = &copy->placements.axis[axis];
-        if (placement->kind != MTEN_SHARD || placement->length_count == 0) continue;
-        placement->lengths =
-            arena_copy(arena, placement->lengths, (size_t)placement->length_count, sizeof(int64_t));
-        if (!placement->lengths) return false;
-    }
-    if (declared & HAS_LENGTHS) {
-        copy->lengths.length =
-            arena_copy(arena, given->lengths.length, (size_t)given->lengths.count, sizeof(int64_t));
-        if (!copy->lengths.length) return false;
-    }
-    if (!(declared & HAS_SPECS)) return true;
-    copy->specs.spec =
-        arena_copy(arena, given->specs.spec, (size_t)given->specs.count, sizeof(struct spec *));
-    for (; copy->specs.spec && copy->specs.count < given->specs.count; copy->specs.count++)
-        spec_retain(copy->specs.spec[copy->specs.count]);
-    return copy->specs.spec != NULL;
-}
 
 #define LIST_OP(row) &(row),
 static const struct op *const ops[] = {EVERY_OP(LIST_OP)};
@@ -59,6 +23,60 @@ const struct op *op_find(const char *name, bool *in_place) {
         return op;
     }
     return NULL;
+}
+
+static mten_status check_count(const struct op_call *call, struct error *error) {
+    const struct op *op = call->op;
+    if (call->count >= op->least && call->count <= op->most) return MTEN_OK;
+    int limit = call->count < op->least ? op->least : op->most;
+    const char *bound = op->least == op->most ? "" : call->count < op->least ? "at least " : "at most ";
+    return FAIL_ARGUMENT(error, "takes %s%d input%s, not %d", bound, limit, limit == 1 ? "" : "s",
+                         call->count);
+}
+
+static mten_status check_scalar(const struct op_call *call, int index, struct error *error) {
+    mten_scalar_kind kind = call->operands[index].scalar.kind;
+    bool allowed = index < 32 && has_bit(call->op->scalars, index) && !(call->in_place && index == 0);
+    if (!allowed) return FAIL_ARGUMENT(error, "input %d must be a tensor, not a scalar", index);
+    if (kind < MTEN_SCALAR_BOOL || kind > MTEN_SCALAR_FLOAT)
+        return FAIL_ARGUMENT(error, "input %d is not a valid scalar; make one with mten_int or mten_float",
+                             index);
+    return MTEN_OK;
+}
+
+static mten_status refuse_meshes(const struct mesh *a, const struct mesh *b, struct error *error) {
+    struct text text = {0};
+    mesh_write(a, &text);
+    text_add(&text, " on %s, and ", device_name(a->device));
+    mesh_write(b, &text);
+    error_set(error, MTEN_ERROR_ARGUMENT,
+              "the tensors are on different meshes (%s on %s); redistribute one first", text_string(&text),
+              device_name(b->device));
+    text_free(&text);
+    return MTEN_ERROR_ARGUMENT;
+}
+
+mten_status op_check_operands(const struct op_call *call, struct error *error) {
+    TRY(check_count(call, error));
+    const struct mesh *mesh = NULL;
+    for (int i = 0; i < call->count; i++) {
+        const struct spec *spec = call->operands[i].spec;
+        if (!spec) {
+            TRY(check_scalar(call, i, error));
+            continue;
+        }
+        if (mesh && mesh != spec->layout.mesh) return refuse_meshes(mesh, spec->layout.mesh, error);
+        mesh = spec->layout.mesh;
+    }
+    if (!mesh && call->op->lower && !(call->op->attributes & HAS_MESH))
+        return FAIL_ARGUMENT(error, "one input must be a tensor");
+    return MTEN_OK;
+}
+
+mten_status op_check_scalars_fit(const struct op_call *call, mten_dtype dtype, struct error *error) {
+    for (int i = 0; i < call->count; i++)
+        if (!call->operands[i].spec) TRY(dtype_check_fits(dtype, call->operands[i].scalar, error));
+    return MTEN_OK;
 }
 
 unsigned scalar_class(mten_scalar scalar) {

@@ -42,7 +42,6 @@ struct op {
     /* The last operands, if a program writes them like attributes ("seed"). They are always scalars. */
     const char *named[OP_MAX_NAMED];
     unsigned attributes, optional; /* HAS_ masks; `optional` is part of `attributes` */
-    bool stores_scalars;           /* its scalars become elements, so they must fit the result's dtype */
     bool takes_indices;            /* its kernel may find a data error */
 
     /* Checks the call and says, through the builder, how to compute it. It runs once for many calls, so of a
@@ -50,8 +49,8 @@ struct op {
      * checked, the tensors are on one mesh, and operand i is slot i. */
     mten_status (*lower)(struct builder *builder, const struct op_call *call);
     const struct gradient *gradient; /* NULL if no float result depends on a tensor, or none is written */
-    /* Optional, and run at every call: checks the values of the scalars. */
-    mten_status (*check)(const struct op_call *call, struct error *error);
+    /* Optional, and run at every call: checks the values of the scalars. `dtype` is the result's. */
+    mten_status (*check)(const struct op_call *call, mten_dtype dtype, struct error *error);
     const void *detail; /* for rows that share a lowering */
 };
 
@@ -84,6 +83,12 @@ static inline bool op_grows(const struct op *op) {
 
 /* The row that a program means by `name`, and whether in place; NULL if there is none. */
 const struct op *op_find(const char *name, bool *in_place);
+
+/* Checks the number of operands, which of them are scalars, and that the tensors are on one mesh. */
+mten_status op_check_operands(const struct op_call *call, struct error *error);
+
+/* The `check` of an op whose scalars become elements, and so must fit the dtype. */
+mten_status op_check_scalars_fit(const struct op_call *call, mten_dtype dtype, struct error *error);
 
 /* All that a lowering may know of a scalar: these bits, and its kind above them. */
 enum {

@@ -1,58 +1,10 @@
-/* Making a recipe: the checks that all ops share, the op's lowering, and the lifetimes of the slots. */
+/* Making a recipe: the op's lowering, and the lifetimes of the slots. */
 #include "ops/recipe.h"
 
 #include "base/util.h"
 #include "ops/builder.h"
 
 #include <stdlib.h>
-
-static mten_status check_count(const struct op_call *call, struct error *error) {
-    const struct op *op = call->op;
-    if (call->count >= op->least && call->count <= op->most) return MTEN_OK;
-    int limit = call->count < op->least ? op->least : op->most;
-    const char *bound = op->least == op->most ? "" : call->count < op->least ? "at least " : "at most ";
-    return FAIL_ARGUMENT(error, "takes %s%d input%s, not %d", bound, limit, limit == 1 ? "" : "s",
-                         call->count);
-}
-
-static mten_status check_scalar(const struct op_call *call, int index, struct error *error) {
-    mten_scalar_kind kind = call->operands[index].scalar.kind;
-    bool allowed = index < 32 && has_bit(call->op->scalars, index) && !(call->in_place && index == 0);
-    if (!allowed) return FAIL_ARGUMENT(error, "input %d must be a tensor, not a scalar", index);
-    if (kind < MTEN_SCALAR_BOOL || kind > MTEN_SCALAR_FLOAT)
-        return FAIL_ARGUMENT(error, "input %d is not a valid scalar; make one with mten_int or mten_float",
-                             index);
-    return MTEN_OK;
-}
-
-static mten_status refuse_meshes(const struct mesh *a, const struct mesh *b, struct error *error) {
-    struct text text = {0};
-    mesh_write(a, &text);
-    text_add(&text, " on %s, and ", device_name(a->device));
-    mesh_write(b, &text);
-    error_set(error, MTEN_ERROR_ARGUMENT,
-              "the tensors are on different meshes (%s on %s); redistribute one first", text_string(&text),
-              device_name(b->device));
-    text_free(&text);
-    return MTEN_ERROR_ARGUMENT;
-}
-
-mten_status op_check_operands(const struct op_call *call, struct error *error) {
-    TRY(check_count(call, error));
-    const struct mesh *mesh = NULL;
-    for (int i = 0; i < call->count; i++) {
-        const struct spec *spec = call->operands[i].spec;
-        if (!spec) {
-            TRY(check_scalar(call, i, error));
-            continue;
-        }
-        if (mesh && mesh != spec->layout.mesh) return refuse_meshes(mesh, spec->layout.mesh, error);
-        mesh = spec->layout.mesh;
-    }
-    if (!mesh && call->op->lower && !(call->op->attributes & HAS_MESH))
-        return FAIL_ARGUMENT(error, "one input must be a tensor");
-    return MTEN_OK;
-}
 
 /* A growable tensor's own ops are the in-place ones that may change its shape and cuts. */
 static bool keeps_layout(const struct op_call *call) {

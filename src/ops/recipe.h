@@ -112,9 +112,6 @@ struct recipe {
     struct recipe **parts;
 };
 
-/* Checks the number of operands, which of them are scalars, and that the tensors are on one mesh. */
-mten_status op_check_operands(const struct op_call *call, struct error *error);
-
 struct recipe_rules {
     bool strict;           /* no input may move between ranks unasked */
     int64_t overlap_bytes; /* the setting */

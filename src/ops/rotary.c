@@ -73,7 +73,8 @@ static mten_status lower_rotary(struct builder *builder, const struct op_call *c
     return build_result(builder, x);
 }
 
-static mten_status check_scalars(const struct op_call *call, struct error *error) {
+static mten_status check_scalars(const struct op_call *call, mten_dtype dtype, struct error *error) {
+    (void)dtype;
     double base = call->operands[BASE].scalar.f;
     if (call->operands[OFFSET].scalar.kind != MTEN_SCALAR_INT)
         return FAIL_ARGUMENT(error, "the offset must be an integer");

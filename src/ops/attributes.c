@@ -1,0 +1,39 @@
+/* The table of attributes, and copies of them. */
+#include "ops/attributes.h"
+
+#define FIELD(name) offsetof(struct attributes, name)
+const struct attribute attribute_table[ATTRIBUTE_COUNT] = {
+    {"mesh", TYPE_MESH, FIELD(mesh)},          {"dtype", TYPE_DTYPE, FIELD(dtype)},
+    {"shape", TYPE_SHAPE, FIELD(shape)},       {"placements", TYPE_PLACEMENTS, FIELD(placements)},
+    {"dims", TYPE_DIMS, FIELD(dims)},          {"dim", TYPE_INT, FIELD(dim)},
+    {"start", TYPE_INT, FIELD(start)},         {"stop", TYPE_INT, FIELD(stop)},
+    {"step", TYPE_INT, FIELD(step)},           {"reserve", TYPE_INT, FIELD(reserve)},
+    {"keepdim", TYPE_BOOL, FIELD(keepdim)},    {"correction", TYPE_FLOAT, FIELD(correction)},
+    {"lengths", TYPE_LENGTHS, FIELD(lengths)}, {"specs", TYPE_SPECS, FIELD(specs)},
+    {"causal", TYPE_BOOL, FIELD(causal)},      {"transposed", TYPE_BOOL, FIELD(transposed)},
+    {"length", TYPE_INT, FIELD(length)},
+};
+
+bool attributes_copy(const struct attributes *given, unsigned declared, struct arena *arena,
+                     struct attributes *copy) {
+    *copy = *given;
+    copy->specs = (struct spec_list){0};
+    for (int axis = 0; declared & HAS_PLACEMENTS && axis < copy->placements.count; axis++) {
+        mten_placement *placement = &copy->placements.axis[axis];
+        if (placement->kind != MTEN_SHARD || placement->length_count == 0) continue;
+        placement->lengths =
+            arena_copy(arena, placement->lengths, (size_t)placement->length_count, sizeof(int64_t));
+        if (!placement->lengths) return false;
+    }
+    if (declared & HAS_LENGTHS) {
+        copy->lengths.length =
+            arena_copy(arena, given->lengths.length, (size_t)given->lengths.count, sizeof(int64_t));
+        if (!copy->lengths.length) return false;
+    }
+    if (!(declared & HAS_SPECS)) return true;
+    copy->specs.spec =
+        arena_copy(arena, given->specs.spec, (size_t)given->specs.count, sizeof(struct spec *));
+    for (; copy->specs.spec && copy->specs.count < given->specs.count; copy->specs.count++)
+        spec_retain(copy->specs.spec[copy->specs.count]);
+    return copy->specs.spec != NULL;
+}
