@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 
+#include <meshten/dtype.h>
 #include <meshten/shape.h>
 
 /* No tensor has more elements, so byte counts, and the sum of a few, fit an int64_t. */
@@ -17,6 +18,11 @@ static inline int64_t shape_elements(const mten_shape *shape) {
     for (int dim = 0; dim < shape->ndim; dim++)
         elements *= shape->length[dim];
     return elements;
+}
+
+/* Of dense storage. */
+static inline int64_t shape_bytes(const mten_shape *shape, mten_dtype dtype) {
+    return shape_elements(shape) * mten_dtype_bytes(dtype);
 }
 
 bool shape_equal(const mten_shape *a, const mten_shape *b);
@@ -37,6 +43,16 @@ struct shape_text shape_text(const mten_shape *shape);
 /* Row-major strides. */
 void strides_dense(const mten_shape *shape, int64_t *strides);
 bool strides_are_dense(const mten_shape *shape, const int64_t *strides);
+
+/* Where element `index`, counted row-major, lies under these strides. */
+static inline int64_t strides_offset(const mten_shape *shape, const int64_t *strides, int64_t index) {
+    int64_t offset = 0;
+    for (int dim = shape->ndim - 1; dim >= 0; dim--) {
+        offset += index % shape->length[dim] * strides[dim];
+        index /= shape->length[dim];
+    }
+    return offset;
+}
 
 /* Whether the boxes share an element. `common` is what they share, with a length of 0 where they miss. */
 bool box_intersect(const mten_box *a, const mten_box *b, mten_box *common);

@@ -29,6 +29,17 @@ static inline int64_t round_up(int64_t a, int64_t multiple) {
     return ceil_div(a, multiple) * multiple;
 }
 
+/* For numbers that are not negative. */
+static inline int64_t saturating_add(int64_t a, int64_t b) {
+    int64_t sum;
+    return __builtin_add_overflow(a, b, &sum) ? INT64_MAX : sum;
+}
+
+static inline int64_t saturating_multiply(int64_t a, int64_t b) {
+    int64_t product;
+    return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
+}
+
 /* Sets of dims and of axes are bit masks. */
 static inline bool has_bit(unsigned mask, int bit) {
     return (mask >> bit & 1U) != 0;

@@ -24,18 +24,6 @@ struct bucketing {
     struct bucket **buckets; /* for each action, its bucket or NULL */
 };
 
-/* The most elements that any rank holds. */
-static int64_t largest_box(const struct layout *layout) {
-    int64_t elements = 1;
-    for (int dim = 0; dim < layout->shape.ndim; dim++) {
-        int64_t longest = 0;
-        for (int piece = 0; piece < layout_pieces(layout, dim); piece++)
-            longest = max_i64(longest, layout_cut(layout, dim, piece + 1) - layout_cut(layout, dim, piece));
-        elements *= longest;
-    }
-    return elements;
-}
-
 /* A vector with just the Partial axes that a move reduces. Along the other axes it claims to be replicated
  * although it may not be, which does no harm, as those ranks never meet. */
 static struct layout flat_layout(const struct spec *from, const struct spec *to, int64_t elements) {
@@ -52,7 +40,7 @@ static mten_status lower_bucket(struct builder *builder, const struct op_call *c
     struct spec *const *outputs = call->attributes->specs.spec;
     int64_t starts[MOST_MEMBERS + 1] = {0};
     for (int i = 0; i < call->count; i++)
-        starts[i + 1] = starts[i] + largest_box(&outputs[i]->layout);
+        starts[i + 1] = starts[i] + layout_most_elements(&outputs[i]->layout);
     struct layout flat = flat_layout(slot_spec(builder, 0), outputs[0], starts[call->count]);
     int all, part;
     TRY(build_empty(builder, outputs[0]->dtype, &flat, &all));
@@ -129,8 +117,10 @@ static bool as_bucket(const struct recipe *recipe, const struct action *action, 
     for (int axis = 0; axis < expected.mesh->axes.count; axis++)
         if (expected.axis[axis].kind == MTEN_PARTIAL && to->layout.axis[axis].kind == MTEN_REPLICATE)
             expected.axis[axis] = to->layout.axis[axis];
-    *bucket = (struct bucket){
-        .from = from, .to = to, .bytes = largest_box(&to->layout) * mten_dtype_bytes(to->dtype), .count = 1};
+    *bucket = (struct bucket){.from = from,
+                              .to = to,
+                              .bytes = layout_most_elements(&to->layout) * mten_dtype_bytes(to->dtype),
+                              .count = 1};
     return layout_equal(&expected, &to->layout) && bucket->bytes <= SMALL_BYTES;
 }
 

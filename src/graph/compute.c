@@ -34,7 +34,7 @@ static int find_donor(const struct frame *frame, const struct action *action, in
         if (donor >= 0 && slots[slot].original != slots[action->outputs[output]].original) continue;
         if (slot >= frame->first_owned && can_donate(frame, action, slot, output) &&
             strides_are_dense(&shadow->shape, shadow->strides) &&
-            buffer_bytes(shadow->buffer) == shape_elements(&shadow->shape) * mten_dtype_bytes(shadow->dtype))
+            buffer_bytes(shadow->buffer) == shape_bytes(&shadow->shape, shadow->dtype))
             donor = slot;
     }
     return donor;

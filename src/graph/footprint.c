@@ -9,7 +9,7 @@ static int64_t grown_bytes(const struct spec *spec, const struct action *action)
     mten_shape capacity = spec->box.shape;
     int64_t *length = &capacity.length[action->append.dim];
     *length = max_i64(2 * *length, action->append.reserve);
-    return shape_elements(&capacity) * mten_dtype_bytes(spec->dtype);
+    return shape_bytes(&capacity, spec->dtype);
 }
 
 static int64_t output_cost(const struct recipe *recipe, const struct action *action, int slot,
@@ -17,8 +17,8 @@ static int64_t output_cost(const struct recipe *recipe, const struct action *act
     const struct spec *spec = recipe->slots[slot].spec;
     if (!spec->member) return 0;
     bool grows = action->kind == ACTION_APPEND;
-    int64_t own = memory_cost_bytes(grows ? grown_bytes(spec, action)
-                                          : shape_elements(&spec->box.shape) * mten_dtype_bytes(spec->dtype));
+    int64_t own =
+        memory_cost_bytes(grows ? grown_bytes(spec, action) : shape_bytes(&spec->box.shape, spec->dtype));
     if (action->kind == ACTION_VIEW) return costs[action->inputs[0]];
     bool may_share = grows || action->kind == ACTION_PASTE || action_is_alias(recipe, action);
     return may_share ? max_i64(own, costs[action->inputs[0]]) : own;

@@ -34,7 +34,7 @@ struct catalog_piece {
 };
 
 static inline int64_t catalog_piece_bytes(const struct catalog_piece *piece) {
-    return shape_elements(&piece->box.shape) * mten_dtype_bytes(piece->dtype);
+    return shape_bytes(&piece->box.shape, piece->dtype);
 }
 
 /* Its pieces tile it. */

@@ -30,18 +30,8 @@ static struct runs runs_of(const struct file_array *array, const mten_box *box) 
     return runs;
 }
 
-/* Where element `index`, counted row-major, lies under these strides. */
-static int64_t strided_offset(const mten_shape *shape, const int64_t *strides, int64_t index) {
-    int64_t offset = 0;
-    for (int dim = shape->ndim - 1; dim >= 0; dim--) {
-        offset += index % shape->length[dim] * strides[dim];
-        index /= shape->length[dim];
-    }
-    return offset;
-}
-
 static int64_t run_offset(const struct runs *runs, int64_t run) {
-    return runs->first + strided_offset(&runs->grid, runs->strides, run);
+    return runs->first + strides_offset(&runs->grid, runs->strides, run);
 }
 
 /* The first run after `first` that cannot be read with it. */
@@ -110,7 +100,7 @@ static mten_status read_column_major(const struct file_array *array, const mten_
     if (!mirrored) return FAIL_MEMORY(error);
     mten_status status = read_row_major(&mirror, &mirror_box, mirrored, error);
     for (int64_t i = 0; i < count && status == MTEN_OK; i++)
-        memcpy(to + i * element_bytes, mirrored + strided_offset(&box->shape, strides, i) * element_bytes,
+        memcpy(to + i * element_bytes, mirrored + strides_offset(&box->shape, strides, i) * element_bytes,
                (size_t)element_bytes);
     free(mirrored);
     return status;

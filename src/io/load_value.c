@@ -72,7 +72,7 @@ static mten_status fill(mten_context *context, struct sink *sink, const mten_box
                         const struct box_source *source) {
     struct error *error = &context->error;
     struct access access = {sink->shadow.buffer, ACCESS_UPDATE, NULL};
-    int64_t bytes = shape_elements(&box->shape) * mten_dtype_bytes(sink->shadow.dtype);
+    int64_t bytes = shape_bytes(&box->shape, sink->shadow.dtype);
     if (bytes == 0) return MTEN_OK;
     bool in_place = buffer_space(access.buffer) == SPACE_HOST;
     if (in_place) TRY(buffers_resolve(context->memory, STREAM_HOST, &access, 1, error));
@@ -172,7 +172,7 @@ static mten_status choose_relay(mten_context *context, const struct stored *stor
     *slab_bytes = 0;
     if (spec->layout.mesh->size == 1) return MTEN_OK;
     const mten_box box = stored_box(stored, &spec->box);
-    int64_t share = spec->member ? shape_elements(&box.shape) * mten_dtype_bytes(spec->dtype) : 0;
+    int64_t share = spec->member ? shape_bytes(&box.shape, spec->dtype) : 0;
     int64_t cost = share > 0 ? catalog_read_cost(stored->catalog, stored->tensor, &box) : 0;
     int64_t most = min_i64((int64_t)SLAB_BYTES * spec->layout.mesh->size, RELAY_MAX_BYTES);
     const struct vote {

@@ -52,7 +52,7 @@ static mten_status save_shares(mten_tensor *shares, const char *path) {
     void *elements = NULL;
     mten_status status = mten_evaluate(1, &shares);
     if (status == MTEN_OK && writes_elements(spec, context->rank)) {
-        int64_t bytes = shape_elements(&spec->box.shape) * mten_dtype_bytes(spec->dtype);
+        int64_t bytes = shape_bytes(&spec->box.shape, spec->dtype);
         elements = malloc((size_t)bytes);
         if (!elements) return context_report(context, "npy_save", FAIL_MEMORY(&context->error));
         status = mten_tensor_read_local(shares, elements, bytes);

@@ -133,7 +133,7 @@ static mten_status parse_preamble(const unsigned char *start, int64_t file_bytes
 }
 
 static mten_status check_size(const struct file_array *array, int64_t file_bytes, struct error *error) {
-    int64_t needed = shape_elements(&array->shape) * mten_dtype_bytes(array->dtype);
+    int64_t needed = shape_bytes(&array->shape, array->dtype);
     if (needed <= file_bytes - array->offset) return MTEN_OK;
     return FAIL(error, MTEN_ERROR_IO, "the file is cut short: %s%s needs %" PRId64 " bytes, and has %" PRId64,
                 mten_dtype_name(array->dtype), shape_text(&array->shape).text, needed,

@@ -41,8 +41,7 @@ mten_status save_plan_tensor(const struct layout *layout, int64_t *loads, struct
         mten_box box = manifest_piece_box(tensor, piece);
         int rank = pick_writer(layout, &box, loads);
         tensor->shards[piece] = rank;
-        if (__builtin_add_overflow(loads[rank], shape_elements(&box.shape) * mten_dtype_bytes(tensor->dtype),
-                                   &loads[rank]))
+        if (__builtin_add_overflow(loads[rank], shape_bytes(&box.shape, tensor->dtype), &loads[rank]))
             return FAIL_ARGUMENT(error, "the tensors' bytes overflow 64 bits");
     }
     return MTEN_OK;

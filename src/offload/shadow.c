@@ -11,7 +11,7 @@
 enum { SPAN_BYTES = 1 << 20 };
 
 static int64_t dense_bytes(const struct shadow *shadow) {
-    return shape_elements(&shadow->shape) * mten_dtype_bytes(shadow->dtype);
+    return shape_bytes(&shadow->shape, shadow->dtype);
 }
 
 static int64_t offset_bytes(const struct shadow *shadow) {

@@ -95,13 +95,6 @@ mten_status build_operand_move(struct builder *builder, int *slot, const struct 
     return move(builder, slot, layout, builder->rules.strict, true);
 }
 
-struct layout layout_reduced(const struct layout *layout) {
-    struct layout reduced = *layout;
-    for (int axis = 0; axis < MTEN_MAX_AXES; axis++)
-        if (reduced.axis[axis].kind == MTEN_PARTIAL) reduced.axis[axis] = (struct placement){0};
-    return reduced;
-}
-
 mten_status build_all_reduce(struct builder *builder, int *slot) {
     struct layout reduced = layout_reduced(slot_layout(builder, *slot));
     return build_move(builder, slot, &reduced);

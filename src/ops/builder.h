@@ -26,6 +26,10 @@ static inline const struct layout *slot_layout(const struct builder *builder, in
     return &slot_spec(builder, slot)->layout;
 }
 
+static inline const mten_shape *slot_shape(const struct builder *builder, int slot) {
+    return &slot_layout(builder, slot)->shape;
+}
+
 /* Names the next result. If the builder has a `wanted` layout, as an in-place call does, it is moved there
  * first. */
 mten_status build_result(struct builder *builder, int slot);
@@ -42,9 +46,6 @@ mten_status build_all_reduce(struct builder *builder, int *slot);
 /* Sets `wanted` to placements that the user gave, once they are checked against the result's type. */
 mten_status build_want(struct builder *builder, const struct mesh *mesh, mten_dtype dtype,
                        const mten_shape *shape, const mten_placements *placements);
-
-/* The layout with Replicate in place of every Partial. */
-struct layout layout_reduced(const struct layout *layout);
 
 /* Shares the input's storage. The local shape of the output is that of its box in `layout`. */
 mten_status build_view(struct builder *builder, int input, const struct window *window,

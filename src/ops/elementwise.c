@@ -54,14 +54,13 @@ static mten_status align(struct builder *builder, const struct op_call *call, en
     for (int i = 0; i < call->count; i++) {
         if (!call->operands[i].spec) continue;
         tensors[signature.count++] = i;
-        TRY(shape_broadcast(&signature.shape, &slot_layout(builder, i)->shape, &signature.shape,
-                            builder->error));
+        TRY(shape_broadcast(&signature.shape, slot_shape(builder, i), &signature.shape, builder->error));
     }
-    if (call->in_place && !shape_equal(&signature.shape, &slot_layout(builder, 0)->shape))
+    if (call->in_place && !shape_equal(&signature.shape, slot_shape(builder, 0)))
         return FAIL_ARGUMENT(builder->error, "the result has shape %s, which is not the target's",
                              shape_text(&signature.shape).text);
     for (int i = 0; i < signature.count; i++)
-        labels[i] = labels_broadcast(&slot_layout(builder, tensors[i])->shape, &signature.shape);
+        labels[i] = labels_broadcast(slot_shape(builder, tensors[i]), &signature.shape);
     signature.output = labels_in_order(&signature.shape, 0);
     TRY(solve(builder, &signature, layout));
     for (int i = 0, next = 0; i < call->count; i++)

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 
 static mten_status growing_dim(struct builder *builder, int *dim) {
-    int ndim = slot_layout(builder, 0)->shape.ndim;
+    int ndim = slot_shape(builder, 0)->ndim;
     return shape_resolve_dim(ndim, builder->call->attributes->dim, dim, builder->error);
 }
 

@@ -17,7 +17,7 @@ static mten_status paste_span(struct builder *builder, int *base, struct span sp
 
 /* Checks that a tensor broadcasts to `window`, once it has lost any extra leading dims of length 1. */
 static mten_status fit_source(struct builder *builder, int *source, const mten_shape *window) {
-    const mten_shape *given = &slot_layout(builder, *source)->shape;
+    const mten_shape *given = slot_shape(builder, *source);
     mten_shape shape = {0};
     for (int dim = 0; dim < given->ndim; dim++) {
         int at = dim + window->ndim - given->ndim;
@@ -64,9 +64,9 @@ static const struct layout *part_layout(const struct concat *concat, int part) {
 static mten_status check_parts(struct concat *concat, int64_t dim) {
     struct builder *builder = concat->builder;
     int model = 0;
-    while (model < concat->count - 1 && is_placeholder(&slot_layout(builder, model)->shape))
+    while (model < concat->count - 1 && is_placeholder(slot_shape(builder, model)))
         model++;
-    const mten_shape *first = &slot_layout(builder, model)->shape;
+    const mten_shape *first = slot_shape(builder, model);
     if (first->ndim == 0) return FAIL_ARGUMENT(builder->error, "a 0-d tensor has no dim to join along");
     TRY(shape_resolve_dim(first->ndim, dim, &concat->dim, builder->error));
     concat->shape = *first;

@@ -14,10 +14,6 @@ mten_status layer_need_indices(const struct builder *builder, int slot, const ch
 mten_status layer_need_shape(const struct builder *builder, int slot, const char *name,
                              const mten_shape *shape);
 
-static inline const mten_shape *slot_shape(const struct builder *builder, int slot) {
-    return &slot_layout(builder, slot)->shape;
-}
-
 /* A tensor of at least one dim is rows of this width. */
 static inline int64_t shape_width(const mten_shape *shape) {
     return shape->length[shape->ndim - 1];

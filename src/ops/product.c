@@ -30,11 +30,6 @@ static int64_t chunk_bytes(const struct builder *builder, const struct mesh *mes
     return can_hide ? DEFAULT_CHUNK_BYTES : 0;
 }
 
-static int64_t largest_box_elements(const struct layout *layout) {
-    mten_shape box = layout_longest_pieces(layout);
-    return shape_elements(&box);
-}
-
 /* Tries the factor's dims that the other factor lacks and no rank cuts in the result. */
 static bool choose_dim(const struct signature *signature, int64_t most, struct chunking *chunking) {
     const char *own = signature->inputs[chunking->factor].dim,
@@ -66,13 +61,13 @@ static bool choose_chunks(const struct builder *builder, const struct signature 
     bool reduces = wanted && layout_axes(product, MTEN_PARTIAL) & ~layout_axes(wanted, MTEN_PARTIAL);
     for (int i = 0; reduces && i < 2; i++) {
         *chunking = (struct chunking){0, i, 0, 0, operands[i], operands[i], *product, *wanted, false};
-        if (choose_dim(signature, largest_box_elements(product) / elements, chunking)) return true;
+        if (choose_dim(signature, layout_most_elements(product) / elements, chunking)) return true;
     }
     for (int i = 0; !builder->rules.strict && signature->slots[0] != signature->slots[1] && i < 2; i++) {
         *chunking = (struct chunking){
             0, i, 0, 0, *slot_layout(builder, signature->slots[i]), operands[i], *product, *product, false};
-        int64_t gathered = largest_box_elements(&operands[i]);
-        if (gathered > largest_box_elements(&chunking->cut) &&
+        int64_t gathered = layout_most_elements(&operands[i]);
+        if (gathered > layout_most_elements(&chunking->cut) &&
             choose_dim(signature, gathered / elements, chunking))
             return true;
     }
@@ -142,7 +137,7 @@ static mten_status copy_shares(struct builder *builder, const struct chunking *c
 /* The elements of the row that go with a chunk of the factor. */
 static mten_status take_row(struct builder *builder, const struct chunking *chunking, int row, int chunk,
                             int factor_chunk, int *part) {
-    int64_t length = slot_layout(builder, factor_chunk)->shape.length[chunking->factor_dim];
+    int64_t length = slot_shape(builder, factor_chunk)->length[chunking->factor_dim];
     struct layout layout = layout_replicated(chunking->product.mesh, &MTEN_SHAPE(length));
     TRY(build_empty(builder, slot_spec(builder, row)->dtype, &layout, part));
     return copy_shares(builder, chunking, chunk, 0, true, row, part);
@@ -151,7 +146,7 @@ static mten_status take_row(struct builder *builder, const struct chunking *chun
 /* Replaces a chunk of the factor with that of the result. */
 static mten_status multiply_chunk(struct builder *builder, const struct chunking *chunking,
                                   product_step *step, int *slots, int *chunk) {
-    int64_t length = slot_layout(builder, *chunk)->shape.length[chunking->factor_dim];
+    int64_t length = slot_shape(builder, *chunk)->length[chunking->factor_dim];
     struct layout operand = resized(chunking->operand, chunking->factor_dim, length),
                   product = resized(chunking->product, chunking->result_dim, length),
                   result = resized(chunking->result, chunking->result_dim, length);

@@ -307,7 +307,7 @@ static mten_status resolve_shape(const mten_shape *from, mten_shape *to, struct 
 
 static mten_status lower_reshape(struct builder *builder, const struct op_call *call) {
     mten_shape shape = call->attributes->shape;
-    TRY(resolve_shape(&slot_layout(builder, 0)->shape, &shape, builder->error));
+    TRY(resolve_shape(slot_shape(builder, 0), &shape, builder->error));
     int slot = 0;
     TRY(build_new_shape(builder, &slot, &shape));
     return build_result(builder, slot);

@@ -173,10 +173,6 @@ static int twin_of(const struct signature *signature, int input) {
     return -1;
 }
 
-static int64_t saturating_add(int64_t a, int64_t b) {
-    return a > INT64_MAX - b ? INT64_MAX : a + b;
-}
-
 /* Adds a move, or a share of it, to the score. */
 static mten_status price(const struct problem *problem, mten_dtype dtype, const struct layout *from,
                          const struct layout *to, int divisor, struct score *score) {
@@ -354,7 +350,7 @@ struct labels labels_broadcast(const mten_shape *shape, const mten_shape *to) {
 }
 
 mten_status solve_one(struct builder *builder, int *slot, unsigned whole, enum passing passing) {
-    const mten_shape *shape = &slot_layout(builder, *slot)->shape;
+    const mten_shape *shape = slot_shape(builder, *slot);
     struct labels labels = labels_in_order(shape, whole);
     struct signature signature = {1, slot, &labels, labels, *shape, passing};
     struct layout output;

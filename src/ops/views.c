@@ -83,7 +83,7 @@ static struct layout broadcast_source(const struct layout *target, const mten_sh
 }
 
 static mten_status build_broadcast(struct builder *builder, int *slot, const struct layout *target) {
-    const mten_shape *shape = &slot_layout(builder, *slot)->shape;
+    const mten_shape *shape = slot_shape(builder, *slot);
     if (shape_equal(shape, &target->shape)) return MTEN_OK;
     struct window window = window_aligned(shape, &target->shape);
     return build_view(builder, *slot, &window, target, slot);
@@ -149,13 +149,13 @@ static mten_status lower_slice(struct builder *builder, const struct op_call *ca
     int64_t step = call->attributes->step;
     if (step <= 0) return FAIL_ARGUMENT(builder->error, "the step must be positive, not %" PRId64, step);
     struct span span;
-    TRY(span_resolve(&slot_layout(builder, 0)->shape, call->attributes, &span, builder->error));
+    TRY(span_resolve(slot_shape(builder, 0), call->attributes, &span, builder->error));
     /* A longer step selects the same, and could overflow a stride. */
     return slice_as_result(builder, span, clamp_i64(span.stop - span.start, 1, step));
 }
 
 static mten_status lower_split(struct builder *builder, const struct op_call *call) {
-    const mten_shape *shape = &slot_layout(builder, 0)->shape;
+    const mten_shape *shape = slot_shape(builder, 0);
     const struct length_list *lengths = &call->attributes->lengths;
     struct span span = {0};
     TRY(shape_resolve_dim(shape->ndim, call->attributes->dim, &span.dim, builder->error));

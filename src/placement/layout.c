@@ -60,6 +60,13 @@ struct layout layout_replicated(const struct mesh *mesh, const mten_shape *shape
     return layout;
 }
 
+struct layout layout_reduced(const struct layout *layout) {
+    struct layout reduced = *layout;
+    for (int axis = 0; axis < MTEN_MAX_AXES; axis++)
+        if (reduced.axis[axis].kind == MTEN_PARTIAL) reduced.axis[axis] = (struct placement){0};
+    return reduced;
+}
+
 static struct placement canonical_placement(const struct layout *layout, int axis) {
     const struct placement *given = &layout->axis[axis];
     struct placement placement = {.kind = given->kind};

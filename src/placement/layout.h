@@ -38,6 +38,9 @@ mten_status layout_init(struct layout *layout, const struct mesh *mesh, mten_dty
 
 struct layout layout_replicated(const struct mesh *mesh, const mten_shape *shape);
 
+/* The layout with Replicate in place of every Partial. */
+struct layout layout_reduced(const struct layout *layout);
+
 /* Renumbers orders (ties go left to right), zeroes what is unused, and drops cuts that equal the default. */
 void layout_canonicalize(struct layout *layout);
 
@@ -62,6 +65,12 @@ int layout_piece_holding(const struct layout *layout, int dim, int64_t index);
 
 /* The length of the longest piece of each dim, which is the shape of the largest box. */
 mten_shape layout_longest_pieces(const struct layout *layout);
+
+/* The elements of that box. */
+static inline int64_t layout_most_elements(const struct layout *layout) {
+    mten_shape box = layout_longest_pieces(layout);
+    return shape_elements(&box);
+}
 
 /* The box of the position at these coordinates. */
 void layout_box_at(const struct layout *layout, const int *coordinates, mten_box *box);

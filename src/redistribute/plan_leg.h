@@ -54,14 +54,4 @@ int leg_taker(const struct leg *leg, int position);
 mten_status leg_list_transfers(const struct leg *leg, int rank, struct plan_step *step, struct arena *arena,
                                struct error *error);
 
-static inline int64_t saturating_add(int64_t a, int64_t b) {
-    int64_t sum;
-    return __builtin_add_overflow(a, b, &sum) ? INT64_MAX : sum;
-}
-
-static inline int64_t saturating_multiply(int64_t a, int64_t b) {
-    int64_t product;
-    return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
-}
-
 #endif

@@ -17,7 +17,7 @@ static mten_status copy_out(mten_context *context, const struct value *value, vo
     if (spec->member && !value->shadow.buffer)
         return FAIL(&context->error, MTEN_ERROR_POISONED,
                     "an earlier failure left the tensor with no value: %s", context->poison.message);
-    int64_t needed = spec->member ? shape_elements(&spec->box.shape) * mten_dtype_bytes(spec->dtype) : 0;
+    int64_t needed = spec->member ? shape_bytes(&spec->box.shape, spec->dtype) : 0;
     if (needed > 0 && (!data || bytes < needed))
         return FAIL_ARGUMENT(&context->error, "%s%s takes %" PRId64 " bytes, and there is room for %" PRId64,
                              mten_dtype_name(spec->dtype), shape_text(&spec->box.shape).text, needed,

@@ -26,7 +26,7 @@ mten_status spec_from_user(const mten_mesh *mesh, mten_dtype dtype, const mten_s
 /* With `lazy` the elements stay on the host until their first use. */
 static mten_status fill(const struct shadow *shadow, const mten_box *box, const struct box_source *source,
                         bool lazy, struct error *error) {
-    int64_t bytes = shape_elements(&box->shape) * mten_dtype_bytes(shadow->dtype);
+    int64_t bytes = shape_bytes(&box->shape, shadow->dtype);
     if (bytes == 0) return MTEN_OK;
     void *staging = malloc((size_t)min_i64(bytes, SLAB_BYTES));
     mten_status status = staging ? MTEN_OK : FAIL_MEMORY(error);

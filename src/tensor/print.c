@@ -40,11 +40,7 @@ static mten_status read_corner(const struct excerpt *excerpt, mten_tensor *corne
     int64_t elements = excerpt->corner ? shape_elements(shape) : 0;
     TRY(mten_tensor_read(corner, excerpt->corner, elements * element_bytes));
     for (int64_t i = 0; i < elements; i++) {
-        int64_t at = offset, rest = i;
-        for (int dim = shape->ndim - 1; dim >= 0; dim--) {
-            at += rest % shape->length[dim] * excerpt->strides[dim];
-            rest /= shape->length[dim];
-        }
+        int64_t at = offset + strides_offset(shape, excerpt->strides, i);
         excerpt->shown[at] = element_load(excerpt->dtype, excerpt->corner + i * element_bytes);
     }
     return MTEN_OK;

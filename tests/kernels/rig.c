@@ -68,21 +68,12 @@ static void finish_work(void) {
     rig_check(rig.device->ops->wait(rig.device, &fence, &rig.error));
 }
 
-int64_t strided_offset(const mten_shape *shape, const int64_t *strides, int64_t index) {
-    int64_t offset = 0;
-    for (int dim = shape->ndim - 1; dim >= 0; dim--) {
-        offset += index % shape->length[dim] * strides[dim];
-        index /= shape->length[dim];
-    }
-    return offset;
-}
-
 struct array array_create(mten_dtype dtype, mten_shape shape, const int64_t *strides, int shift) {
     struct array array = {.dtype = dtype, .shape = shape};
     strides_dense(&shape, array.view.strides);
     if (strides) memcpy(array.view.strides, strides, (size_t)shape.ndim * sizeof *strides);
     int64_t elements = shape_elements(&shape), bytes = mten_dtype_bytes(dtype);
-    int64_t span = elements ? strided_offset(&shape, array.view.strides, elements - 1) + 1 : 0;
+    int64_t span = elements ? strides_offset(&shape, array.view.strides, elements - 1) + 1 : 0;
     array.lead_bytes = GUARD_BYTES + shift * bytes;
     array.bytes = array.lead_bytes + span * bytes + GUARD_BYTES;
     void *host = NULL, *device = NULL;
@@ -120,7 +111,7 @@ void array_destroy(struct array *array) {
 }
 
 void *array_at(const struct array *array, int64_t index) {
-    int64_t offset = strided_offset(&array->shape, array->view.strides, index);
+    int64_t offset = strides_offset(&array->shape, array->view.strides, index);
     return array->host + array->lead_bytes + offset * mten_dtype_bytes(array->dtype);
 }
 

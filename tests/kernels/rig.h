@@ -57,9 +57,6 @@ void array_download(struct array *array);
 /* Fails unless the element is the very same value. */
 void array_expect(const struct array *array, int64_t index, number expected);
 
-/* Where a row-major index is, in elements. */
-int64_t strided_offset(const mten_shape *shape, const int64_t *strides, int64_t index);
-
 /* Up to four dims and about `elements`, often with a dim that is long, or of length 1, and at times empty. */
 mten_shape random_shape(uint64_t *random, int elements);
 mten_dtype random_dtype(uint64_t *random);

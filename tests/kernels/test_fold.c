@@ -65,7 +65,7 @@ static void check_fold(const struct array *a, const struct array *b, unsigned di
     for (int64_t at = 0; at < count; at++)
         totals[at] = reference_identity(reduce, result->dtype);
     for (int64_t at = 0; at < shape_elements(&a->shape); at++) {
-        number *total = &totals[strided_offset(&a->shape, strides, at)];
+        number *total = &totals[strides_offset(&a->shape, strides, at)];
         number term = reference_op(MAP_MUL, result->dtype, array_get(a, at), b ? array_get(b, at) : 1);
         *total = reference_fold(reduce, result->dtype, *total, term);
         if (scans && array_get(result, at) != *total) array_expect(result, at, *total);

@@ -85,7 +85,7 @@ static number *expected_outputs(const struct trial *trial) {
             const struct view *view = &trial->inputs[input].view;
             inputs[input] = trial->input_dtypes[input]
                                 ? array_get(&trial->inputs[input], at)
-                                : view->origin + strided_offset(&trial->shape, view->strides, at);
+                                : view->origin + strides_offset(&trial->shape, view->strides, at);
         }
         reference_map(map, inputs, trial->scalars, values);
         for (int output = 0; output < map->output_count; output++)

@@ -5,14 +5,6 @@
 #include "redistribute/copy_list.h"
 #include "redistribute/schedule.h"
 
-/* The offset of a shape's element number `index`. */
-static int64_t offset_of(const mten_shape *shape, const int64_t *strides, int64_t index) {
-    int64_t offset = 0;
-    for (int dim = shape->ndim - 1; dim >= 0; index /= shape->length[dim--])
-        offset += index % shape->length[dim] * strides[dim];
-    return offset;
-}
-
 static void boxes_cover_a_flat_range_in_order(void **state) {
     (void)state;
     static char tensor[1 << 14], dense[1 << 10];
@@ -33,10 +25,10 @@ static void boxes_cover_a_flat_range_in_order(void **state) {
         int64_t next = 0;
         for (const struct box_copy *box = list.boxes; box < list.boxes + list.count; box++)
             for (int64_t i = 0; i < shape_elements(&box->shape); i++, next++) {
-                assert_ptr_equal((char *)box->to.data + offset_of(&box->shape, box->to.strides, i),
+                assert_ptr_equal((char *)box->to.data + strides_offset(&box->shape, box->to.strides, i),
                                  dense + next);
-                assert_ptr_equal((char *)box->from.data + offset_of(&box->shape, box->from.strides, i),
-                                 tensor + offset_of(&shape, range.corner.strides, range.first + next));
+                assert_ptr_equal((char *)box->from.data + strides_offset(&box->shape, box->from.strides, i),
+                                 tensor + strides_offset(&shape, range.corner.strides, range.first + next));
             }
         assert_int_equal(next, range.count);
         copy_list_free(&list);
