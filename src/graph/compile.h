@@ -28,7 +28,7 @@ static inline int64_t batch_leaf_bytes(const struct batch *batch, int leaf) {
 
 static inline bool batch_leaf_is_dense(const struct batch *batch, int leaf) {
     const struct shadow *shadow = &batch->values[leaf]->shadow;
-    return !shadow->buffer || strides_are_dense(&shadow->shape, shadow->strides);
+    return !shadow->buffer || shadow_is_dense(shadow);
 }
 
 /* Whether anything but the batch's own nodes holds a result. */

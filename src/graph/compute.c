@@ -33,8 +33,7 @@ static int find_donor(const struct frame *frame, const struct action *action, in
         const struct shadow *shadow = &frame->shadows[slot];
         if (donor >= 0 && slots[slot].original != slots[action->outputs[output]].original) continue;
         if (slot >= frame->first_owned && can_donate(frame, action, slot, output) &&
-            strides_are_dense(&shadow->shape, shadow->strides) &&
-            buffer_bytes(shadow->buffer) == shape_bytes(&shadow->shape, shadow->dtype))
+            shadow_is_dense(shadow) && buffer_bytes(shadow->buffer) == shadow_bytes(shadow))
             donor = slot;
     }
     return donor;
@@ -156,17 +155,8 @@ static mten_status matmul_operand(const struct backend *backend, const struct sh
     struct shadow matrix = as_matrix(given, left);
     const int64_t *lengths = matrix.shape.length + matrix.shape.ndim - 2;
     const int64_t *strides = matrix.strides + matrix.shape.ndim - 2;
-    if (!matmul_takes(lengths[0], lengths[1], strides[0], strides[1]))
-        return shadow_clone(backend, &matrix, operand, error);
-    *operand = shadow_share(&matrix);
-    return MTEN_OK;
-}
-
-static mten_status dense_row(const struct backend *backend, const struct shadow *given, struct shadow *row,
-                             struct error *error) {
-    if (!strides_are_dense(&given->shape, given->strides)) return shadow_clone(backend, given, row, error);
-    *row = shadow_share(given);
-    return MTEN_OK;
+    bool taken = matmul_takes(lengths[0], lengths[1], strides[0], strides[1]);
+    return shadow_share_or_clone(backend, &matrix, taken, operand, error);
 }
 
 static struct view batched_view(const struct shadow *matrices, const mten_shape *batch) {
@@ -215,8 +205,10 @@ mten_status run_matmul(struct frame *frame, const struct backend *backend, const
     mten_status status = matmul_operand(backend, &frame->shadows[action->inputs[0]], true, &a, frame->error);
     if (status == MTEN_OK)
         status = matmul_operand(backend, &frame->shadows[action->inputs[1]], false, &b, frame->error);
-    if (status == MTEN_OK && action->input_count > 2)
-        status = dense_row(backend, &frame->shadows[action->inputs[2]], &bias, frame->error);
+    if (status == MTEN_OK && action->input_count > 2) {
+        const struct shadow *row = &frame->shadows[action->inputs[2]];
+        status = shadow_share_or_clone(backend, row, shadow_is_dense(row), &bias, frame->error);
+    }
     if (status == MTEN_OK)
         status = multiply(backend, &a, &b, &bias, &frame->shadows[action->outputs[0]], frame->error);
     shadow_release(&a);

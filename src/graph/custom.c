@@ -41,11 +41,8 @@ static mten_status resolve_and_call(struct frame *frame, const struct backend *b
     int count = 0;
     for (int i = 0; i < action->input_count; i++) {
         const struct shadow *given = &frame->shadows[action->inputs[i]];
-        if (frame->origins[action->origin].custom->strided_inputs ||
-            strides_are_dense(&given->shape, given->strides))
-            inputs[i] = shadow_share(given);
-        else
-            TRY(shadow_clone(backend, given, &inputs[i], frame->error));
+        bool taken = frame->origins[action->origin].custom->strided_inputs || shadow_is_dense(given);
+        TRY(shadow_share_or_clone(backend, given, taken, &inputs[i], frame->error));
         accesses[count++] = (struct access){inputs[i].buffer, ACCESS_READ, NULL};
     }
     for (int i = 0; i < action->output_count; i++) {

@@ -6,7 +6,7 @@ enum { MAX_TENSORS = FUSED_MAX_INPUTS + FUSED_MAX_OUTPUTS };
 
 /* Whether a kernel can read the shadow where it lies. BLAS counts strides in an int. */
 static bool kernel_takes(const struct shadow *shadow, bool attention) {
-    if (!attention) return strides_are_dense(&shadow->shape, shadow->strides);
+    if (!attention) return shadow_is_dense(shadow);
     const int64_t *length = shadow->shape.length, *strides = shadow->strides;
     return (length[3] <= 1 || strides[3] == 1) &&
            (length[2] <= 1 || (strides[2] >= length[3] && strides[2] <= INT_MAX));
@@ -37,10 +37,7 @@ static mten_status gather_tensors(struct frame *frame, const struct backend *bac
     bool attention = fused_is_attention(&action->fused.options);
     for (int i = 0; i < action->input_count; i++) {
         const struct shadow *input = &frame->shadows[action->inputs[i]];
-        if (kernel_takes(input, attention))
-            shadows[i] = shadow_share(input);
-        else
-            TRY(shadow_clone(backend, input, &shadows[i], frame->error));
+        TRY(shadow_share_or_clone(backend, input, kernel_takes(input, attention), &shadows[i], frame->error));
     }
     for (int i = 0; i < action->output_count; i++) {
         struct shadow *output = &frame->shadows[action->outputs[i]];

@@ -54,6 +54,6 @@ bool frame_find_landing(const struct frame *frame, const struct action *move, st
     const struct shadow *target = &frame->shadows[0];
     if (!target->buffer || !buffer_is_fixed(target->buffer) || !shadow_is_writable(target)) return false;
     *window = shadow_part(target, paste->paste_start, &frame_spec(frame, move->outputs[0])->box.shape);
-    return shape_elements(&window->shape) > 0 && strides_are_dense(&window->shape, window->strides) &&
+    return shape_elements(&window->shape) > 0 && shadow_is_dense(window) &&
            !would_spoil_source(move->move.plan, &frame->shadows[move->inputs[0]], window);
 }

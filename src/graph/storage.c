@@ -87,7 +87,7 @@ static int64_t growing_strides(const mten_shape *shape, int dim, int64_t *stride
 static bool can_grow_into(const struct shadow *base, const struct shadow *grown) {
     for (int dim = 0; dim < grown->shape.ndim; dim++)
         if (base->shape.length[dim] > 1 && base->strides[dim] != grown->strides[dim]) return false;
-    return base->offset == 0 && buffer_bytes(base->buffer) >= shape_bytes(&grown->shape, grown->dtype);
+    return base->offset == 0 && buffer_bytes(base->buffer) >= shadow_bytes(grown);
 }
 
 mten_status run_append(struct frame *frame, const struct backend *backend, const struct action *action) {

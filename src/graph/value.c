@@ -26,12 +26,6 @@ void value_release(struct value *value) {
     free(value);
 }
 
-bool shadow_is_writable(const struct shadow *shadow) {
-    for (int dim = 0; dim < shadow->shape.ndim; dim++)
-        if (shadow->strides[dim] == 0 && shadow->shape.length[dim] > 1) return false;
-    return !buffer_is_shared(shadow->buffer);
-}
-
 mten_view value_view(const struct spec *spec, const struct shadow *shadow, void *address) {
     mten_view view = {.data = shadow_view(shadow, address).data,
                       .dtype = spec->dtype,

@@ -33,9 +33,6 @@ static inline struct value *value_retain(struct value *value) {
 /* Takes NULL. */
 void value_release(struct value *value);
 
-/* Whether writing each element of a shadow changes that element alone. */
-bool shadow_is_writable(const struct shadow *shadow);
-
 /* What a user sees of a rank's box, given the address of its buffer. */
 mten_view value_view(const struct spec *spec, const struct shadow *shadow, void *address);
 

@@ -47,7 +47,7 @@ mten_status save_job_capture(struct save_job *job, int index, mten_context *cont
     bool host_limited = context->settings.host_bytes > 0,
          paged = host_limited || context->settings.budget_bytes > 0;
     if (!paged && !(job->background && value->exposed) && buffer_space(shadow->buffer) == SPACE_HOST &&
-        strides_are_dense(&shadow->shape, shadow->strides))
+        shadow_is_dense(shadow))
         return fix_box(shadow, &job->boxes[index], &context->error);
     char *copy = job->background && !host_limited ? malloc((size_t)bytes) : NULL;
     job->boxes[index].data = copy;

@@ -10,16 +10,14 @@
 
 enum { SPAN_BYTES = 1 << 20 };
 
-static int64_t dense_bytes(const struct shadow *shadow) {
-    return shape_bytes(&shadow->shape, shadow->dtype);
-}
-
 static int64_t offset_bytes(const struct shadow *shadow) {
     return shadow->offset * mten_dtype_bytes(shadow->dtype);
 }
 
-static bool is_dense(const struct shadow *shadow) {
-    return strides_are_dense(&shadow->shape, shadow->strides);
+bool shadow_is_writable(const struct shadow *shadow) {
+    for (int dim = 0; dim < shadow->shape.ndim; dim++)
+        if (shadow->strides[dim] == 0 && shadow->shape.length[dim] > 1) return false;
+    return !buffer_is_shared(shadow->buffer);
 }
 
 mten_status shadow_create(const struct backend *backend, mten_dtype dtype, const mten_shape *shape,
@@ -27,7 +25,7 @@ mten_status shadow_create(const struct backend *backend, mten_dtype dtype, const
     *shadow = (struct shadow){.dtype = dtype, .shape = *shape};
     strides_dense(&shadow->shape, shadow->strides);
     mten_status status =
-        buffer_create(backend->memory, backend->space, dense_bytes(shadow), &shadow->buffer, error);
+        buffer_create(backend->memory, backend->space, shadow_bytes(shadow), &shadow->buffer, error);
     if (status != MTEN_OK) *shadow = (struct shadow){0};
     return status;
 }
@@ -64,8 +62,8 @@ struct view shadow_view(const struct shadow *shadow, void *address) {
 
 mten_status shadow_assign(const struct backend *backend, const struct shadow *to, const struct shadow *from,
                           struct error *error) {
-    if (!to->buffer || dense_bytes(to) == 0) return MTEN_OK;
-    bool whole = is_dense(to) && dense_bytes(to) == buffer_bytes(to->buffer);
+    if (!to->buffer || shadow_bytes(to) == 0) return MTEN_OK;
+    bool whole = shadow_is_dense(to) && shadow_bytes(to) == buffer_bytes(to->buffer);
     struct access accesses[] = {{from->buffer, ACCESS_READ, NULL},
                                 {to->buffer, whole ? ACCESS_OVERWRITE : ACCESS_UPDATE, NULL}};
     struct device *device = backend->device;
@@ -78,7 +76,7 @@ mten_status shadow_assign(const struct backend *backend, const struct shadow *to
         span_begin(&span, device, STREAM_COMPUTE, SPAN_COPY, "copy");
         status = backend->kernels->ops->copy(backend->kernels, STREAM_COMPUTE, mten_dtype_bytes(to->dtype),
                                              &box, 1, error);
-        span_end(&span, dense_bytes(to));
+        span_end(&span, shadow_bytes(to));
         buffers_finish(backend->memory, STREAM_COMPUTE, accesses, 2);
     }
     device->ops->leave(device);
@@ -101,11 +99,10 @@ mten_status shadow_clone(const struct backend *backend, const struct shadow *fro
     return hand_over(status, &made, copy);
 }
 
-/* The same elements, dense; they are copied only if they were not. */
-static mten_status make_dense(const struct backend *backend, const struct shadow *from, struct shadow *dense,
-                              struct error *error) {
-    if (!is_dense(from)) return shadow_clone(backend, from, dense, error);
-    *dense = shadow_share(from);
+mten_status shadow_share_or_clone(const struct backend *backend, const struct shadow *from, bool shares,
+                                  struct shadow *result, struct error *error) {
+    if (!shares) return shadow_clone(backend, from, result, error);
+    *result = shadow_share(from);
     return MTEN_OK;
 }
 
@@ -153,13 +150,13 @@ static mten_status read_strided(const struct shadow *shadow, void *to, struct er
 
 mten_status shadow_read(const struct backend *backend, const struct shadow *shadow, void *to,
                         struct error *error) {
-    if (!shadow->buffer || dense_bytes(shadow) == 0) return MTEN_OK;
+    if (!shadow->buffer || shadow_bytes(shadow) == 0) return MTEN_OK;
     bool can_pack = buffer_is_resident(shadow->buffer) &&
-                    memory_cost_bytes(dense_bytes(shadow)) <= memory_free_bytes(backend->memory);
-    if (!can_pack && !is_dense(shadow)) return read_strided(shadow, to, error);
+                    memory_cost_bytes(shadow_bytes(shadow)) <= memory_free_bytes(backend->memory);
+    if (!can_pack && !shadow_is_dense(shadow)) return read_strided(shadow, to, error);
     struct shadow dense;
-    TRY(make_dense(backend, shadow, &dense, error));
-    mten_status status = buffer_read(dense.buffer, offset_bytes(&dense), to, dense_bytes(&dense), error);
+    TRY(shadow_share_or_clone(backend, shadow, shadow_is_dense(shadow), &dense, error));
+    mten_status status = buffer_read(dense.buffer, offset_bytes(&dense), to, shadow_bytes(&dense), error);
     shadow_release(&dense);
     return status;
 }
@@ -176,11 +173,11 @@ static mten_status download(const struct backend *backend, const struct shadow *
 static mten_status upload(const struct backend *backend, const struct shadow *to, const struct shadow *from,
                           struct error *error) {
     struct shadow dense;
-    TRY(make_dense(backend, from, &dense, error));
+    TRY(shadow_share_or_clone(backend, from, shadow_is_dense(from), &dense, error));
     struct access host = {dense.buffer, ACCESS_READ, NULL};
     mten_status status = buffers_resolve(backend->memory, STREAM_HOST, &host, 1, error);
     if (status == MTEN_OK) {
-        status = buffer_write(to->buffer, 0, shadow_view(&dense, host.address).data, dense_bytes(to), error);
+        status = buffer_write(to->buffer, 0, shadow_view(&dense, host.address).data, shadow_bytes(to), error);
         buffers_finish(backend->memory, STREAM_HOST, &host, 1);
     }
     shadow_release(&dense);
@@ -193,7 +190,7 @@ mten_status shadow_transfer(const struct backend *from_backend, const struct sha
         return shadow_clone(to_backend, from, copy, error);
     struct shadow made;
     mten_status status = shadow_create(to_backend, from->dtype, &from->shape, &made, error);
-    if (status == MTEN_OK && dense_bytes(from) > 0)
+    if (status == MTEN_OK && shadow_bytes(from) > 0)
         status = (from_backend->space == SPACE_HOST ? upload : download)(from_backend, &made, from, error);
     return hand_over(status, &made, copy);
 }

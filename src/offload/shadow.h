@@ -14,6 +14,18 @@ struct shadow {
     int64_t strides[MTEN_MAX_DIMS];
 };
 
+/* Of its elements, whatever their strides. */
+static inline int64_t shadow_bytes(const struct shadow *shadow) {
+    return shape_bytes(&shadow->shape, shadow->dtype);
+}
+
+static inline bool shadow_is_dense(const struct shadow *shadow) {
+    return strides_are_dense(&shadow->shape, shadow->strides);
+}
+
+/* Whether writing each element of a shadow changes that element alone. */
+bool shadow_is_writable(const struct shadow *shadow);
+
 /* Dense, with undefined contents. */
 mten_status shadow_create(const struct backend *backend, mten_dtype dtype, const mten_shape *shape,
                           struct shadow *shadow, struct error *error);
@@ -38,6 +50,10 @@ mten_status shadow_assign(const struct backend *backend, const struct shadow *to
 /* A dense copy in a buffer of its own. */
 mten_status shadow_clone(const struct backend *backend, const struct shadow *from, struct shadow *copy,
                          struct error *error);
+
+/* For a reader that takes only some strides: with `shares` another reference, and otherwise a clone. */
+mten_status shadow_share_or_clone(const struct backend *backend, const struct shadow *from, bool shares,
+                                  struct shadow *result, struct error *error);
 
 /* A dense copy on another device. */
 mten_status shadow_transfer(const struct backend *from_backend, const struct shadow *from,
