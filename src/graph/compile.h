@@ -49,7 +49,7 @@ struct joiner {
 
 /* Whether every rank must run the action, in the same order. */
 static inline bool action_is_collective(const struct action *action) {
-    return action->kind <= ACTION_WAIT && !action->move.plan->is_view;
+    return action_is_move(action) && !action->move.plan->is_view;
 }
 
 /* Whether the output is a view of the first input. A reshape counts, although it may have to copy. */
@@ -57,6 +57,9 @@ bool action_is_alias(const struct recipe *recipe, const struct action *action);
 
 /* Whether data passes between some ranks. */
 bool action_has_traffic(const struct action *action);
+
+/* Appends the recipes of the batch's nodes, and names the kept values as the results. */
+mten_status join_batch(struct joiner *joiner);
 
 /* Appends a part's actions. `slots` has an entry for each of its slots: the joined one, or -1 for a new one
  * to be made. */
@@ -74,6 +77,8 @@ mten_status join_trace_slots(struct joiner *joiner, int **makers, int **first_re
 mten_status pass_bucket(struct joiner *joiner);
 /* Moves are split in two, begun early and waited for late. */
 mten_status pass_overlap(struct joiner *joiner);
+/* Local work that no result needs is dropped. */
+mten_status pass_prune(struct joiner *joiner);
 /* Maps are folded into the maps, reductions and scans that read them. */
 mten_status pass_fuse(struct joiner *joiner);
 

@@ -118,7 +118,7 @@ static void set_addresses(struct map_operands *operands) {
     }
 }
 
-mten_status run_map(struct frame *frame, const struct backend *backend, const struct action *action) {
+mten_status frame_run_map(struct frame *frame, const struct backend *backend, const struct action *action) {
     const struct map_action *map = action->map;
     struct map_operands operands;
     TRY(list_operands(frame, backend, action, &operands));
@@ -199,7 +199,8 @@ static mten_status multiply(const struct backend *backend, const struct shadow *
     return status;
 }
 
-mten_status run_matmul(struct frame *frame, const struct backend *backend, const struct action *action) {
+mten_status frame_run_matmul(struct frame *frame, const struct backend *backend,
+                             const struct action *action) {
     struct shadow a = {0}, b = {0}, bias = {0};
     TRY(frame_create(frame, backend, action->outputs[0]));
     mten_status status = matmul_operand(backend, &frame->shadows[action->inputs[0]], true, &a, frame->error);

@@ -58,7 +58,8 @@ static mten_status resolve_and_call(struct frame *frame, const struct backend *b
     return status;
 }
 
-mten_status run_custom(struct frame *frame, const struct backend *backend, const struct action *action) {
+mten_status frame_run_custom(struct frame *frame, const struct backend *backend,
+                             const struct action *action) {
     struct shadow inputs[MTEN_MAX_ARGUMENTS];
     memset(inputs, 0, (size_t)action->input_count * sizeof *inputs);
     mten_status status = resolve_and_call(frame, backend, action, inputs);

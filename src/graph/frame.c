@@ -40,17 +40,19 @@ static void begin_span(const struct frame *frame, const struct action *action, s
     struct device *cpu = frame->engine->cpu.device;
     const char *name = frame->origins[action->origin].name;
     span_log_name_kernels(cpu->spans, name);
-    if (action->kind <= ACTION_WAIT) span_begin(span, cpu, STREAM_HOST, SPAN_WAIT, name);
+    if (action_is_move(action)) span_begin(span, cpu, STREAM_HOST, SPAN_WAIT, name);
 }
 
 static mten_status run_action(struct frame *frame, const struct action *action) {
     static mten_status (*const local[])(struct frame *, const struct backend *, const struct action *) = {
-        [ACTION_MAP] = run_map,       [ACTION_REDUCE] = run_map,  [ACTION_SCAN] = run_map,
-        [ACTION_MATMUL] = run_matmul, [ACTION_VIEW] = run_view,   [ACTION_RESHAPE] = run_reshape,
-        [ACTION_EMPTY] = run_empty,   [ACTION_PASTE] = run_paste, [ACTION_APPEND] = run_append,
-        [ACTION_CUSTOM] = run_custom, [ACTION_FUSED] = run_fused,
+        [ACTION_MAP] = frame_run_map,       [ACTION_REDUCE] = frame_run_map,
+        [ACTION_SCAN] = frame_run_map,      [ACTION_MATMUL] = frame_run_matmul,
+        [ACTION_VIEW] = frame_run_view,     [ACTION_RESHAPE] = frame_run_reshape,
+        [ACTION_EMPTY] = frame_run_empty,   [ACTION_PASTE] = frame_run_paste,
+        [ACTION_APPEND] = frame_run_append, [ACTION_CUSTOM] = frame_run_custom,
+        [ACTION_FUSED] = frame_run_fused,
     };
-    if (action->kind <= ACTION_WAIT) return run_move(frame, action);
+    if (action_is_move(action)) return run_move(frame, action);
     const struct spec *spec = frame_spec(frame, action->outputs[0]);
     return spec->member ? local[action->kind](frame, engine_backend(frame->engine, spec), action) : MTEN_OK;
 }

@@ -47,14 +47,15 @@ bool frame_find_landing(const struct frame *frame, const struct action *move, st
 mten_status frame_create(struct frame *frame, const struct backend *backend, int slot);
 
 /* Each fills the shadows of the action's outputs. They run only on the ranks of the mesh. */
-mten_status run_map(struct frame *frame, const struct backend *backend, const struct action *action);
-mten_status run_matmul(struct frame *frame, const struct backend *backend, const struct action *action);
-mten_status run_fused(struct frame *frame, const struct backend *backend, const struct action *action);
-mten_status run_custom(struct frame *frame, const struct backend *backend, const struct action *action);
-mten_status run_view(struct frame *frame, const struct backend *backend, const struct action *action);
-mten_status run_reshape(struct frame *frame, const struct backend *backend, const struct action *action);
-mten_status run_empty(struct frame *frame, const struct backend *backend, const struct action *action);
-mten_status run_paste(struct frame *frame, const struct backend *backend, const struct action *action);
-mten_status run_append(struct frame *frame, const struct backend *backend, const struct action *action);
+mten_status frame_run_map(struct frame *frame, const struct backend *backend, const struct action *action);
+mten_status frame_run_matmul(struct frame *frame, const struct backend *backend, const struct action *action);
+mten_status frame_run_fused(struct frame *frame, const struct backend *backend, const struct action *action);
+mten_status frame_run_custom(struct frame *frame, const struct backend *backend, const struct action *action);
+mten_status frame_run_view(struct frame *frame, const struct backend *backend, const struct action *action);
+mten_status frame_run_reshape(struct frame *frame, const struct backend *backend,
+                              const struct action *action);
+mten_status frame_run_empty(struct frame *frame, const struct backend *backend, const struct action *action);
+mten_status frame_run_paste(struct frame *frame, const struct backend *backend, const struct action *action);
+mten_status frame_run_append(struct frame *frame, const struct backend *backend, const struct action *action);
 
 #endif

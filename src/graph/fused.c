@@ -79,7 +79,7 @@ static mten_status launch(struct frame *frame, const struct backend *backend, co
     return status;
 }
 
-mten_status run_fused(struct frame *frame, const struct backend *backend, const struct action *action) {
+mten_status frame_run_fused(struct frame *frame, const struct backend *backend, const struct action *action) {
     struct shadow shadows[MAX_TENSORS] = {0};
     mten_status status = gather_tensors(frame, backend, action, shadows);
     if (status == MTEN_OK) status = launch(frame, backend, action, shadows);

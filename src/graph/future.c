@@ -49,7 +49,7 @@ static int *find_roots(const struct frame *frame, struct arena *scratch) {
 static bool is_step(const struct recipe *recipe, const struct action *action) {
     if (action->kind == ACTION_WAIT || action->kind == ACTION_EMPTY || action_is_alias(recipe, action))
         return false;
-    return action->kind < ACTION_WAIT || recipe->slots[action->outputs[0]].spec->member;
+    return action_is_move(action) || recipe->slots[action->outputs[0]].spec->member;
 }
 
 static int slot_at(const struct action *action, int place) {

@@ -5,11 +5,11 @@
 
 #include <string.h>
 
-mten_status run_empty(struct frame *frame, const struct backend *backend, const struct action *action) {
+mten_status frame_run_empty(struct frame *frame, const struct backend *backend, const struct action *action) {
     return frame_create(frame, backend, action->outputs[0]);
 }
 
-mten_status run_view(struct frame *frame, const struct backend *backend, const struct action *action) {
+mten_status frame_run_view(struct frame *frame, const struct backend *backend, const struct action *action) {
     (void)backend;
     const struct shadow *input = &frame->shadows[action->inputs[0]];
     const struct window *window = &action->view;
@@ -38,10 +38,11 @@ static bool restride(const struct shadow *input, const mten_shape *shape, int64_
     return true;
 }
 
-mten_status run_reshape(struct frame *frame, const struct backend *backend, const struct action *action) {
+mten_status frame_run_reshape(struct frame *frame, const struct backend *backend,
+                              const struct action *action) {
     const struct shadow *input = &frame->shadows[action->inputs[0]];
     const mten_shape *shape = &frame_spec(frame, action->outputs[0])->box.shape;
-    if (shape_elements(shape) == 0) return run_empty(frame, backend, action);
+    if (shape_elements(shape) == 0) return frame_run_empty(frame, backend, action);
     struct shadow *output = &frame->shadows[action->outputs[0]];
     int64_t strides[MTEN_MAX_DIMS] = {0};
     if (restride(input, shape, strides)) {
@@ -55,7 +56,7 @@ mten_status run_reshape(struct frame *frame, const struct backend *backend, cons
     return MTEN_OK;
 }
 
-mten_status run_paste(struct frame *frame, const struct backend *backend, const struct action *action) {
+mten_status frame_run_paste(struct frame *frame, const struct backend *backend, const struct action *action) {
     const struct shadow *base = &frame->shadows[action->inputs[0]],
                         *piece = &frame->shadows[action->inputs[1]];
     struct shadow *output = &frame->shadows[action->outputs[0]];
@@ -90,7 +91,8 @@ static bool can_grow_into(const struct shadow *base, const struct shadow *grown)
     return base->offset == 0 && buffer_bytes(base->buffer) >= shadow_bytes(grown);
 }
 
-mten_status run_append(struct frame *frame, const struct backend *backend, const struct action *action) {
+mten_status frame_run_append(struct frame *frame, const struct backend *backend,
+                             const struct action *action) {
     const struct shadow *base = &frame->shadows[action->inputs[0]];
     struct shadow *grown = &frame->shadows[action->outputs[0]];
     bool has_piece = action->input_count > 1;

@@ -92,6 +92,11 @@ struct action {
     };
 };
 
+/* A whole move, or one of its halves. */
+static inline bool action_is_move(const struct action *action) {
+    return action->kind <= ACTION_WAIT;
+}
+
 struct slot {
     struct spec *spec; /* NULL for a scalar operand */
     int last_reader;   /* an action; the number of actions for a result */
