@@ -16,19 +16,20 @@ static struct term of_permute(const struct backward *b, int input) {
 }
 
 /* The forward call has checked the attributes. */
-static struct span span_of(const struct backward *b) {
-    struct span span = {0};
-    span_resolve(term_shape(&b->inputs[0]), b->attributes, &span, b->tracer->error);
+static struct dim_span span_of(const struct backward *b) {
+    struct dim_span span = {0};
+    dim_span_resolve(term_shape(&b->inputs[0]), b->attributes, &span, b->tracer->error);
     return span;
 }
 
-static struct term cut(const struct backward *b, struct term x, struct span span, int64_t step) {
+static struct term cut(const struct backward *b, struct term x, struct dim_span span, int64_t step) {
     return trace_with(
         b, &op_slice, x,
         (struct attributes){.dim = span.dim, .start = span.start, .stop = span.stop, .step = step});
 }
 
-static struct term paste(const struct backward *b, struct term base, struct span span, struct term piece) {
+static struct term paste(const struct backward *b, struct term base, struct dim_span span,
+                         struct term piece) {
     struct attributes window = {.dim = span.dim, .start = span.start, .stop = span.stop};
     return trace(b, &op_assign, 2, (struct term[]){base, piece}, &window);
 }
@@ -56,19 +57,19 @@ static struct term space_out(const struct backward *b, struct term x, int dim, i
     if (!x.spec) return x;
     struct layout room = view_uncut(&x.spec->layout, 1U << (dim + 1));
     room.shape.length[dim + 1] = step;
-    return trace_reshape(b, paste(b, trace_full(b, x.spec->dtype, &room, 0), (struct span){dim + 1, 0, 1}, x),
-                         &spaced);
+    return trace_reshape(
+        b, paste(b, trace_full(b, x.spec->dtype, &room, 0), (struct dim_span){dim + 1, 0, 1}, x), &spaced);
 }
 
 static struct term of_slice(const struct backward *b, int input) {
     const struct spec *spec = b->inputs[input].spec;
-    struct span span = span_of(b);
+    struct dim_span span = span_of(b);
     struct term grad = b->grads[0];
     int64_t count = term_shape(&grad)->length[span.dim], step = count > 1 ? b->attributes->step : 1;
     span.stop = span.start + (count - 1) * step + 1;
     if (step > 1)
-        grad =
-            cut(b, space_out(b, grad, span.dim, step), (struct span){span.dim, 0, span.stop - span.start}, 1);
+        grad = cut(b, space_out(b, grad, span.dim, step),
+                   (struct dim_span){span.dim, 0, span.stop - span.start}, 1);
     return paste(b, trace_full(b, spec->dtype, &spec->layout, 0), span, grad);
 }
 
@@ -84,7 +85,7 @@ static struct term of_assign(const struct backward *b, int input) {
 /* Also of a push, whose attributes have the growing dim. */
 static struct term of_concat(const struct backward *b, int input) {
     int ndim = term_shape(&b->results[0])->ndim;
-    struct span span = {(int)((b->attributes->dim + ndim) % ndim), 0, 0};
+    struct dim_span span = {(int)((b->attributes->dim + ndim) % ndim), 0, 0};
     if (shape_elements(term_shape(&b->inputs[input])) == 0) return (struct term){0};
     for (int i = 0; i <= input; i++) {
         const mten_shape *shape = term_shape(&b->inputs[i]);

@@ -4,7 +4,7 @@
 #include "ops/views.h"
 
 /* Replaces `*base` with itself overwritten in `span` by the operand `part`. */
-static mten_status paste_span(struct builder *builder, int *base, struct span span, int part) {
+static mten_status paste_span(struct builder *builder, int *base, struct dim_span span, int part) {
     const struct spec *spec = slot_spec(builder, *base);
     struct layout window;
     TRY(layout_slice(&spec->layout, span.dim, span.start, span.stop, 1, &builder->scratch, &window,
@@ -31,8 +31,8 @@ static mten_status fit_source(struct builder *builder, int *source, const mten_s
 
 static mten_status lower_assign(struct builder *builder, const struct op_call *call) {
     mten_shape window = slot_layout(builder, 0)->shape;
-    struct span span;
-    TRY(span_resolve(&window, call->attributes, &span, builder->error));
+    struct dim_span span;
+    TRY(dim_span_resolve(&window, call->attributes, &span, builder->error));
     window.length[span.dim] = span.stop - span.start;
     int base = 0, source = 1;
     if (slot_spec(builder, source)) TRY(fit_source(builder, &source, &window));
@@ -155,11 +155,11 @@ static mten_status lower_concat(struct builder *builder, const struct op_call *c
     TRY(choose_layout(&concat));
     int result;
     TRY(build_empty(builder, concat.dtype, &concat.best, &result));
-    struct span span = {.dim = concat.dim};
+    struct dim_span span = {.dim = concat.dim};
     for (int part = 0; part < concat.count; part++) {
         const struct layout *layout = part_layout(&concat, part);
         if (!layout || shape_elements(&layout->shape) == 0) continue;
-        span = (struct span){span.dim, span.stop, span.stop + layout->shape.length[span.dim]};
+        span = (struct dim_span){span.dim, span.stop, span.stop + layout->shape.length[span.dim]};
         TRY(paste_span(builder, &result, span, part));
     }
     return build_result(builder, result);

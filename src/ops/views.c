@@ -124,15 +124,15 @@ static int64_t clip_bound(int64_t bound, int64_t length) {
     return clamp_i64(bound < 0 ? bound + length : bound, 0, length);
 }
 
-mten_status span_resolve(const mten_shape *shape, const struct attributes *attributes, struct span *span,
-                         struct error *error) {
+mten_status dim_span_resolve(const mten_shape *shape, const struct attributes *attributes,
+                             struct dim_span *span, struct error *error) {
     TRY(shape_resolve_dim(shape->ndim, attributes->dim, &span->dim, error));
     span->start = clip_bound(attributes->start, shape->length[span->dim]);
     span->stop = max_i64(clip_bound(attributes->stop, shape->length[span->dim]), span->start);
     return MTEN_OK;
 }
 
-static mten_status slice_as_result(struct builder *builder, struct span span, int64_t step) {
+static mten_status slice_as_result(struct builder *builder, struct dim_span span, int64_t step) {
     const struct spec *spec = slot_spec(builder, 0);
     struct layout slice;
     TRY(layout_slice(&spec->layout, span.dim, span.start, span.stop, step, &builder->scratch, &slice,
@@ -148,8 +148,8 @@ static mten_status slice_as_result(struct builder *builder, struct span span, in
 static mten_status lower_slice(struct builder *builder, const struct op_call *call) {
     int64_t step = call->attributes->step;
     if (step <= 0) return FAIL_ARGUMENT(builder->error, "the step must be positive, not %" PRId64, step);
-    struct span span;
-    TRY(span_resolve(slot_shape(builder, 0), call->attributes, &span, builder->error));
+    struct dim_span span;
+    TRY(dim_span_resolve(slot_shape(builder, 0), call->attributes, &span, builder->error));
     /* A longer step selects the same, and could overflow a stride. */
     return slice_as_result(builder, span, clamp_i64(span.stop - span.start, 1, step));
 }
@@ -157,7 +157,7 @@ static mten_status lower_slice(struct builder *builder, const struct op_call *ca
 static mten_status lower_split(struct builder *builder, const struct op_call *call) {
     const mten_shape *shape = slot_shape(builder, 0);
     const struct length_list *lengths = &call->attributes->lengths;
-    struct span span = {0};
+    struct dim_span span = {0};
     TRY(shape_resolve_dim(shape->ndim, call->attributes->dim, &span.dim, builder->error));
     if (lengths->count < 1) return FAIL_ARGUMENT(builder->error, "needs at least one length");
     int part = 0;
@@ -165,7 +165,7 @@ static mten_status lower_split(struct builder *builder, const struct op_call *ca
         int64_t length = lengths->length[part];
         if (length < 0) return FAIL_ARGUMENT(builder->error, "part %d has a negative length", part);
         if (length > shape->length[span.dim] - span.stop) break;
-        span = (struct span){span.dim, span.stop, span.stop + length};
+        span = (struct dim_span){span.dim, span.stop, span.stop + length};
         TRY(slice_as_result(builder, span, 1));
     }
     if (part == lengths->count && span.stop == shape->length[span.dim]) return MTEN_OK;

@@ -15,14 +15,14 @@ struct layout view_uncut(const struct layout *layout, unsigned dims);
 struct window window_in_order(void);
 
 /* start:stop along a dim, inside its length. */
-struct span {
+struct dim_span {
     int dim;
     int64_t start, stop;
 };
 
 /* Resolves the attributes dim, start and stop as Python would. */
-mten_status span_resolve(const mten_shape *shape, const struct attributes *attributes, struct span *span,
-                         struct error *error);
+mten_status dim_span_resolve(const mten_shape *shape, const struct attributes *attributes,
+                             struct dim_span *span, struct error *error);
 
 /* Replaces the operand `*slot` with its elements in a shape that has as many. */
 mten_status build_new_shape(struct builder *builder, int *slot, const mten_shape *shape);

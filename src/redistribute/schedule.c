@@ -20,7 +20,7 @@ struct side {
     const int64_t *strides;
 };
 
-struct builder {
+struct scheduler {
     const struct schedule_request *request;
     const struct plan_step *step;
     struct side source, target;
@@ -63,45 +63,45 @@ static int place_in_group(const struct plan_step *step, int rank) {
     return low;
 }
 
-static int64_t rounds_within(const struct builder *builder, int64_t elements, int64_t round_bytes) {
-    int64_t fitting = round_bytes / builder->request->element_bytes;
+static int64_t rounds_within(const struct scheduler *scheduler, int64_t elements, int64_t round_bytes) {
+    int64_t fitting = round_bytes / scheduler->request->element_bytes;
     return elements <= fitting ? 1 : ceil_div(elements, fitting);
 }
 
-static int64_t rounds_for(const struct builder *builder, int64_t elements) {
-    return rounds_within(builder, elements, builder->request->staging_bytes);
+static int64_t rounds_for(const struct scheduler *scheduler, int64_t elements) {
+    return rounds_within(scheduler, elements, scheduler->request->staging_bytes);
 }
 
-static void list_transfers(const struct builder *builder) {
-    const struct plan_step *step = builder->step;
-    struct schedule *schedule = builder->schedule;
-    int rank = builder->request->rank;
+static void list_transfers(const struct scheduler *scheduler) {
+    const struct plan_step *step = scheduler->step;
+    struct schedule *schedule = scheduler->schedule;
+    int rank = scheduler->request->rank;
     for (const struct transfer *send = step->sends; send < step->sends + step->send_count; send++)
         if (send->peer != rank)
-            schedule->sends[schedule->send_count++] = box_piece(builder->source, send->peer, &send->box);
+            schedule->sends[schedule->send_count++] = box_piece(scheduler->source, send->peer, &send->box);
     for (int i = 0; i < step->receive_count; i++) {
         const struct transfer *receive = &step->receives[i];
         schedule->receives[schedule->receive_count++] =
-            box_piece(builder->target, receive->peer, &receive->box);
-        if (receive->peer == rank) schedule->own = box_piece(builder->source, rank, &receive->box);
+            box_piece(scheduler->target, receive->peer, &receive->box);
+        if (receive->peer == rank) schedule->own = box_piece(scheduler->source, rank, &receive->box);
     }
     bool only_copies = !schedule->reduces && schedule->send_count == 0 &&
                        schedule->receive_count == (schedule->own.elements > 0);
-    schedule->rounds = only_copies ? 1 : rounds_for(builder, step->peak_elements);
+    schedule->rounds = only_copies ? 1 : rounds_for(scheduler, step->peak_elements);
 }
 
 /* All ranks of a group hold the same box, so they decide alike. */
-static void list_all_reduce(const struct builder *builder) {
-    const struct plan_step *step = builder->step;
-    struct schedule *schedule = builder->schedule;
-    int rank = builder->request->rank, size = step->group_size;
-    struct piece source = box_piece(builder->source, rank, &step->from);
-    struct piece target = box_piece(builder->target, rank, &step->to);
+static void list_all_reduce(const struct scheduler *scheduler) {
+    const struct plan_step *step = scheduler->step;
+    struct schedule *schedule = scheduler->schedule;
+    int rank = scheduler->request->rank, size = step->group_size;
+    struct piece source = box_piece(scheduler->source, rank, &step->from);
+    struct piece target = box_piece(scheduler->target, rank, &step->to);
     int64_t elements = source.elements;
-    bool gathers = builder->request->gathers_reduced;
-    bool direct = size == 2 || (elements * builder->request->element_bytes <=
+    bool gathers = scheduler->request->gathers_reduced;
+    bool direct = size == 2 || (elements * scheduler->request->element_bytes <=
                                     DIRECT_ALL_REDUCE_BYTES / max_i64(size - 1, 1) &&
-                                rounds_for(builder, elements * size) == 1);
+                                rounds_for(scheduler, elements * size) == 1);
     struct chunk whole = {0, elements};
     struct chunk mine = direct ? whole : all_reduce_chunk(elements, size, place_in_group(step, rank));
     for (int place = 0; place < size; place++) {
@@ -115,7 +115,7 @@ static void list_all_reduce(const struct builder *builder) {
     }
     if (!gathers) schedule->own = chunk_piece(source, rank, mine);
     schedule->needs_gather = !direct && !gathers;
-    schedule->rounds = rounds_for(builder, (direct ? elements : ceil_div(elements, size)) * size);
+    schedule->rounds = rounds_for(scheduler, (direct ? elements : ceil_div(elements, size)) * size);
 }
 
 /* Every rank of a group lists the same shares, so they decide alike. */
@@ -130,15 +130,15 @@ static bool has_equal_shares(const struct plan_step *step) {
 }
 
 /* Puts the shares in the group's order, and says whether they lie side by side in the tensor. */
-static bool list_shares(const struct builder *builder, struct side side, const struct transfer *transfers,
+static bool list_shares(const struct scheduler *scheduler, struct side side, const struct transfer *transfers,
                         struct piece *shares) {
-    const struct plan_step *step = builder->step;
+    const struct plan_step *step = scheduler->step;
     for (int i = 0; i < step->group_size; i++) {
         const struct transfer *transfer = &transfers[i];
         int place = place_in_group(step, transfer->peer);
         shares[place] = box_piece(side, transfer->peer, &transfer->box);
-        if (place == builder->schedule->place)
-            builder->schedule->own = box_piece(builder->source, transfer->peer, &transfer->box);
+        if (place == scheduler->schedule->place)
+            scheduler->schedule->own = box_piece(scheduler->source, transfer->peer, &transfer->box);
     }
     for (int i = 0; i < step->group_size; i++)
         if (!shares[i].contiguous || shares[i].corner != shares[0].corner + i * shares[0].elements)
@@ -148,31 +148,31 @@ static bool list_shares(const struct builder *builder, struct side side, const s
 
 /* Returns whether the shares have to be staged. Ranks may differ in their sources' strides, so those must not
  * decide the rounds. */
-static bool list_collective(const struct builder *builder) {
-    const struct plan_step *step = builder->step;
-    struct schedule *schedule = builder->schedule;
-    int rank = builder->request->rank;
+static bool list_collective(const struct scheduler *scheduler) {
+    const struct plan_step *step = scheduler->step;
+    struct schedule *schedule = scheduler->schedule;
+    int rank = scheduler->request->rank;
     schedule->is_collective = true;
     schedule->place = place_in_group(step, rank);
     schedule->send_count = schedule->receive_count = 1;
     schedule->rounds = 1;
     if (step->kind == STEP_ALL_GATHER) {
         schedule->receive_count = step->group_size;
-        bool in_order = list_shares(builder, builder->target, step->receives, schedule->receives);
+        bool in_order = list_shares(scheduler, scheduler->target, step->receives, schedule->receives);
         schedule->sends[0] = schedule->own;
-        if (!in_order) schedule->rounds = rounds_for(builder, step->peak_elements);
+        if (!in_order) schedule->rounds = rounds_for(scheduler, step->peak_elements);
         return !in_order;
     }
-    schedule->receives[0] = box_piece(builder->target, rank, &step->to);
+    schedule->receives[0] = box_piece(scheduler->target, rank, &step->to);
     if (step->kind == STEP_ALL_REDUCE) {
-        schedule->sends[0] = box_piece(builder->source, rank, &step->from);
+        schedule->sends[0] = box_piece(scheduler->source, rank, &step->from);
         return false;
     }
     schedule->send_count = step->group_size;
     schedule->rounds =
-        rounds_within(builder, step->peak_elements,
-                      max_i64(builder->request->staging_bytes, builder->request->scatter_bytes));
-    return !list_shares(builder, builder->source, step->sends, schedule->sends) || schedule->rounds > 1;
+        rounds_within(scheduler, step->peak_elements,
+                      max_i64(scheduler->request->staging_bytes, scheduler->request->scatter_bytes));
+    return !list_shares(scheduler, scheduler->source, step->sends, schedule->sends) || schedule->rounds > 1;
 }
 
 static void cut_rounds(struct piece *piece, int64_t rounds) {
@@ -181,9 +181,9 @@ static void cut_rounds(struct piece *piece, int64_t rounds) {
         piece->per_round = round_up(piece->per_round, ALIGN_BYTES);
 }
 
-static int64_t take_room(const struct builder *builder, const struct piece *piece, int64_t *used) {
+static int64_t take_room(const struct scheduler *scheduler, const struct piece *piece, int64_t *used) {
     int64_t offset = *used;
-    *used += round_up(piece->per_round * builder->request->element_bytes, ALIGN_BYTES);
+    *used += round_up(piece->per_round * scheduler->request->element_bytes, ALIGN_BYTES);
     return offset;
 }
 
@@ -196,9 +196,9 @@ static int compare_elements(const void *left, const void *right) {
     return memcmp(a->shape->length, b->shape->length, (size_t)a->shape->ndim * sizeof(int64_t));
 }
 
-static void place_sends(const struct builder *builder) {
-    struct schedule *schedule = builder->schedule;
-    bool through_host = builder->request->through_host, needs_room = through_host;
+static void place_sends(const struct scheduler *scheduler) {
+    struct schedule *schedule = scheduler->schedule;
+    bool through_host = scheduler->request->through_host, needs_room = through_host;
     for (int i = 0; i < schedule->send_count; i++)
         needs_room |= !schedule->sends[i].contiguous && !schedule->sends[i].near;
     if (!needs_room) return;
@@ -211,57 +211,57 @@ static void place_sends(const struct builder *builder) {
             send->pinned = send[-1].pinned;
             continue;
         }
-        if (!send->contiguous) send->staged = take_room(builder, send, &schedule->staging_bytes);
-        if (through_host) send->pinned = take_room(builder, send, &schedule->pinned_bytes);
+        if (!send->contiguous) send->staged = take_room(scheduler, send, &schedule->staging_bytes);
+        if (through_host) send->pinned = take_room(scheduler, send, &schedule->pinned_bytes);
     }
 }
 
-static void mark_near(const struct builder *builder, struct piece *pieces, int count) {
-    const int *machines = builder->request->machines;
-    int rank = builder->request->rank;
+static void mark_near(const struct scheduler *scheduler, struct piece *pieces, int count) {
+    const int *machines = scheduler->request->machines;
+    int rank = scheduler->request->rank;
     for (struct piece *piece = pieces; machines && piece < pieces + count; piece++) {
         piece->near = piece->peer != rank && machines[piece->peer] == machines[rank];
-        builder->schedule->has_near |= piece->near;
+        scheduler->schedule->has_near |= piece->near;
     }
 }
 
-static bool is_direct(const struct builder *builder, const struct piece *run) {
-    int terms = builder->schedule->terms, near = 0, own = 0;
+static bool is_direct(const struct scheduler *scheduler, const struct piece *run) {
+    int terms = scheduler->schedule->terms, near = 0, own = 0;
     for (int term = 0; term < terms; term++) {
         near += run[term].near;
-        own += run[term].peer == builder->request->rank;
+        own += run[term].peer == scheduler->request->rank;
     }
     return near > 0 && near + own == terms;
 }
 
 /* A run lands in the target itself if that is contiguous and at most one term needs a place. This rank's own
  * needs none if it is contiguous in the source, or only to be copied. */
-static void place_run(const struct builder *builder, struct piece *run) {
-    struct schedule *schedule = builder->schedule;
-    int rank = builder->request->rank, placed = schedule->terms;
-    run->direct = is_direct(builder, run);
+static void place_run(const struct scheduler *scheduler, struct piece *run) {
+    struct schedule *schedule = scheduler->schedule;
+    int rank = scheduler->request->rank, placed = schedule->terms;
+    run->direct = is_direct(scheduler, run);
     if (run->direct) return;
     for (int term = 0; term < schedule->terms; term++) {
         if (run[term].peer == rank)
             placed -= !schedule->reduces || schedule->own.contiguous;
-        else if (builder->request->through_host)
-            run[term].pinned = take_room(builder, run, &schedule->pinned_bytes);
+        else if (scheduler->request->through_host)
+            run[term].pinned = take_room(scheduler, run, &schedule->pinned_bytes);
     }
     if (run->contiguous ? placed <= 1 : placed == 0 && !schedule->reduces) return;
     for (int term = 0; term < schedule->terms; term++)
-        run[term].staged = take_room(builder, run, &schedule->staging_bytes);
+        run[term].staged = take_room(scheduler, run, &schedule->staging_bytes);
 }
 
-static void lay_out(const struct builder *builder) {
-    const struct plan_step *step = builder->step;
-    struct schedule *schedule = builder->schedule;
+static void lay_out(const struct scheduler *scheduler) {
+    const struct plan_step *step = scheduler->step;
+    struct schedule *schedule = scheduler->schedule;
     bool stages_shares = false;
-    if (builder->request->has_collective && has_equal_shares(step))
-        stages_shares = list_collective(builder);
+    if (scheduler->request->has_collective && has_equal_shares(step))
+        stages_shares = list_collective(scheduler);
     else if (step->kind == STEP_ALL_REDUCE)
-        list_all_reduce(builder);
+        list_all_reduce(scheduler);
     else
-        list_transfers(builder);
+        list_transfers(scheduler);
 
     cut_rounds(&schedule->own, schedule->rounds);
     for (int i = 0; i < schedule->send_count; i++)
@@ -271,13 +271,13 @@ static void lay_out(const struct builder *builder) {
 
     if (stages_shares)
         schedule->staging_bytes =
-            step->group_size * schedule->own.per_round * builder->request->element_bytes;
+            step->group_size * schedule->own.per_round * scheduler->request->element_bytes;
     if (schedule->is_collective) return;
-    mark_near(builder, schedule->sends, schedule->send_count);
-    mark_near(builder, schedule->receives, schedule->receive_count);
-    place_sends(builder);
+    mark_near(scheduler, schedule->sends, schedule->send_count);
+    mark_near(scheduler, schedule->receives, schedule->receive_count);
+    place_sends(scheduler);
     for (int i = 0; i < schedule->receive_count; i += schedule->terms)
-        place_run(builder, &schedule->receives[i]);
+        place_run(scheduler, &schedule->receives[i]);
 }
 
 mten_status schedule_build(const struct schedule_request *request, struct schedule *schedule,
@@ -294,7 +294,7 @@ mten_status schedule_build(const struct schedule_request *request, struct schedu
     schedule->receives = schedule->sends + sends;
     int64_t target_strides[MTEN_MAX_DIMS];
     strides_dense(&step->to.shape, target_strides);
-    lay_out(&(struct builder){
+    lay_out(&(struct scheduler){
         request, step, {&step->from, request->source_strides}, {&step->to, target_strides}, schedule});
     return MTEN_OK;
 }
