@@ -52,6 +52,12 @@ static inline mten_status handle_check_writable(const mten_tensor *tensor) {
     return FAIL_ARGUMENT(&tensor->context->error, "the tensor was imported from read-only memory");
 }
 
+/* Running the graph is collective, so a local call cannot do it. */
+static inline mten_status value_refuse_pending(const struct value *value, struct error *error) {
+    return value->node ? FAIL_ARGUMENT(error, "the tensor is pending; call mten_evaluate on all ranks first")
+                       : MTEN_OK;
+}
+
 /* Takes over the value, also on failure. The innermost scope owns the handle. */
 mten_status handle_create(mten_context *context, struct value *value, mten_tensor **tensor);
 

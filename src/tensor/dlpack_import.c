@@ -1,28 +1,12 @@
-/* Tensors from and to DLPack. */
+/* Tensors that wrap DLPack parts. */
 #include "offload/loan.h"
-#include "tensor/dlpack_abi.h"
-#include "tensor/entry.h"
+#include "tensor/dlpack.h"
 #include "tensor/handle.h"
 #include "tensor/import.h"
 
 #include <meshten/dlpack.h>
 
 #include <stdlib.h>
-
-static DLDataType describe_dtype(mten_dtype dtype) {
-    static const uint8_t codes[] = {
-        [MTEN_F64] = kDLFloat, [MTEN_F32] = kDLFloat,     [MTEN_BF16] = kDLBfloat, [MTEN_F16] = kDLFloat,
-        [MTEN_I64] = kDLInt,   [MTEN_I32] = kDLInt,       [MTEN_I16] = kDLInt,     [MTEN_I8] = kDLInt,
-        [MTEN_U8] = kDLUInt,   [MTEN_BOOL] = DL_CODE_BOOL};
-    return (DLDataType){codes[dtype], (uint8_t)(8 * mten_dtype_bytes(dtype)), 1};
-}
-
-static DLDevice describe_device(const mten_context *context, const struct spec *spec) {
-    if (spec->layout.mesh->device == MTEN_DEVICE_CPU) return (DLDevice){kDLCPU, 0};
-    return (DLDevice){kDLCUDA, context->engine.cuda.device->ordinal};
-}
-
-/* ---- Import ---- */
 
 struct arrival {
     struct user_memory memory; /* first, so that it leads back here */
@@ -36,7 +20,7 @@ struct arrival {
 
 static mten_status check_dtype(DLDataType given, mten_dtype wanted, struct error *error) {
     for (mten_dtype dtype = MTEN_F64; dtype <= MTEN_BOOL; dtype++) {
-        DLDataType ours = describe_dtype(dtype);
+        DLDataType ours = dlpack_dtype(dtype);
         if (given.code != ours.code || given.bits != ours.bits || given.lanes != ours.lanes) continue;
         if (dtype == wanted) return MTEN_OK;
         return FAIL_ARGUMENT(error, "the part is %s, not %s", mten_dtype_name(dtype),
@@ -74,7 +58,7 @@ static mten_status read_part(struct arrival *arrival, struct error *error) {
     if (!part)
         return FAIL_ARGUMENT(error, "the part is of DLPack version %u, not %d", arrival->major, DL_MAJOR);
     TRY(check_dtype(part->dtype, memory->spec->dtype, error));
-    TRY(check_device(part->device, describe_device(memory->context, memory->spec), error));
+    TRY(check_device(part->device, dlpack_device(memory->context, memory->spec), error));
     if (part->ndim < 0 || part->ndim > MTEN_MAX_DIMS)
         return FAIL_ARGUMENT(error, "the part has %d dims, and a tensor from 0 to %d", part->ndim,
                              MTEN_MAX_DIMS);
@@ -159,83 +143,4 @@ mten_tensor *mten_from_dlpack_versioned(mten_mesh *mesh, mten_dtype dtype, mten_
         arrival.read_only = versioned->flags & DL_FLAG_READ_ONLY;
     }
     return import_part(mesh, dtype, &shape, &placements, &arrival);
-}
-
-/* ---- Export ---- */
-
-/* The consumer is given one of the two structs. */
-struct parcel {
-    DLManagedTensor plain;
-    struct dl_versioned versioned;
-    mten_view view;    /* has the lengths and strides */
-    struct loan *loan; /* NULL if there are no elements */
-};
-
-static void free_parcel(struct parcel *parcel) {
-    loan_return(parcel->loan);
-    free(parcel);
-}
-
-static void delete_plain(DLManagedTensor *plain) {
-    if (plain) free_parcel(plain->manager_ctx);
-}
-
-static void delete_versioned(struct dl_versioned *versioned) {
-    if (versioned) free_parcel(versioned->manager);
-}
-
-static void label(struct parcel *parcel, const mten_tensor *tensor, mten_access access, void *address) {
-    const struct spec *spec = tensor_spec(tensor);
-    mten_view *view = &parcel->view;
-    *view = value_view(spec, &tensor->value->shadow, address);
-    if (!spec->member && view->shape.ndim == 0) view->shape = MTEN_SHAPE(0);
-    if (!parcel->loan) strides_dense(&view->shape, view->strides);
-    DLTensor part = {.data = parcel->loan ? view->data : NULL,
-                     .device = describe_device(tensor->context, spec),
-                     .ndim = view->shape.ndim,
-                     .dtype = describe_dtype(spec->dtype),
-                     .shape = view->shape.length,
-                     .strides = view->strides};
-    parcel->plain = (DLManagedTensor){part, parcel, delete_plain};
-    parcel->versioned = (struct dl_versioned){
-        DL_MAJOR, DL_MINOR, parcel, delete_versioned, access == MTEN_READ ? DL_FLAG_READ_ONLY : 0, part};
-}
-
-/* A writer leaves the tensor wrapped for good. In lazy mode that decides what runs, so it cannot end with a
- * deleter, which each rank calls at a time of its own. */
-static mten_status pack(mten_tensor *tensor, mten_access access, struct parcel *parcel) {
-    struct error *error = &tensor->context->error;
-    if (access == MTEN_WRITE && tensor->growable)
-        return FAIL_ARGUMENT(error,
-                             "a growable tensor moves as it grows, so it can be exported only to read");
-    TRY(handle_prepare_access(tensor, access));
-    struct value *value = tensor->value;
-    void *address = NULL;
-    if (value->shadow.buffer && shape_elements(&value->shadow.shape) > 0)
-        TRY(loan_create(value->shadow.buffer, access == MTEN_READ && !tensor->wrapped, &parcel->loan,
-                        &address, error));
-    if (access == MTEN_WRITE) tensor->wrapped = value->exposed = true;
-    label(parcel, tensor, access, address);
-    return MTEN_OK;
-}
-
-static struct parcel *export_part(mten_tensor *tensor, mten_access access) {
-    static const char name[] = "to_dlpack";
-    if (!tensor || handle_enter_for_access(tensor, name, access) != MTEN_OK) return NULL;
-    struct parcel *parcel = calloc(1, sizeof *parcel);
-    mten_status status = parcel ? pack(tensor, access, parcel) : FAIL_MEMORY(&tensor->context->error);
-    context_leave_local(tensor->context, name, status);
-    if (status == MTEN_OK) return parcel;
-    free(parcel);
-    return NULL;
-}
-
-struct DLManagedTensor *mten_to_dlpack(mten_tensor *tensor, mten_access access) {
-    struct parcel *parcel = export_part(tensor, access);
-    return parcel ? &parcel->plain : NULL;
-}
-
-struct DLManagedTensorVersioned *mten_to_dlpack_versioned(mten_tensor *tensor, mten_access access) {
-    struct parcel *parcel = export_part(tensor, access);
-    return parcel ? (struct DLManagedTensorVersioned *)&parcel->versioned : NULL;
 }

@@ -1,0 +1,75 @@
+/* Giving the user the address of a tensor's storage. */
+#include "tensor/entry.h"
+#include "tensor/handle.h"
+
+/* Gives the tensor a value and storage that nothing else sees. */
+static mten_status unshare(mten_tensor *tensor) {
+    struct value *value = tensor->value, *own;
+    if (value->references == 1 && (!value->shadow.buffer || shadow_is_writable(&value->shadow)))
+        return MTEN_OK;
+    struct error *error = &tensor->context->error;
+    struct shadow copy;
+    TRY(shadow_clone(engine_backend(&tensor->context->engine, value->spec), &value->shadow, &copy, error));
+    TRY(value_create(value->spec, &copy, &own, error));
+    value_release(value);
+    tensor->value = own;
+    return MTEN_OK;
+}
+
+mten_status handle_enter_for_access(mten_tensor *tensor, const char *name, mten_access access) {
+    if (access == MTEN_WRITE)
+        TRY(entry_refuse_controller(tensor->context, name, "it could write rank 0's part alone"));
+    return context_enter_local(tensor->context);
+}
+
+mten_status handle_prepare_access(mten_tensor *tensor, mten_access access) {
+    struct error *error = &tensor->context->error;
+    if (access != MTEN_READ && access != MTEN_WRITE)
+        return FAIL_ARGUMENT(error, "%d is not an access", (int)access);
+    TRY(value_refuse_pending(tensor->value, error));
+    if (access == MTEN_READ) return MTEN_OK;
+    TRY(handle_check_writable(tensor));
+    handle_touch(tensor);
+    return tensor->value->exposed ? MTEN_OK : unshare(tensor);
+}
+
+static mten_status acquire(mten_tensor *tensor, mten_access access, mten_view *view) {
+    struct error *error = &tensor->context->error;
+    if (!view) return FAIL_ARGUMENT(error, "the place for the view is NULL");
+    if (tensor->view != VIEW_NONE)
+        return FAIL_ARGUMENT(error, "the tensor has a view already; release that first");
+    TRY(handle_prepare_access(tensor, access));
+    struct value *value = tensor->value;
+    void *address = NULL;
+    if (value->shadow.buffer) TRY(buffer_fix(value->shadow.buffer, &address, error));
+    /* A reader's own reference is what keeps in-place ops off the storage. */
+    tensor->acquired = access == MTEN_READ ? buffer_retain(value->shadow.buffer) : value->shadow.buffer;
+    tensor->view = access == MTEN_READ ? VIEW_READ : VIEW_WRITE;
+    value->exposed |= access == MTEN_WRITE;
+    *view = value_view(value->spec, &value->shadow, address);
+    return MTEN_OK;
+}
+
+mten_status mten_view_acquire(mten_tensor *tensor, mten_access access, mten_view *view) {
+    if (!tensor) return MTEN_ERROR_ARGUMENT;
+    TRY(handle_enter_for_access(tensor, "view_acquire", access));
+    return context_leave_local(tensor->context, "view_acquire", acquire(tensor, access, view));
+}
+
+void handle_drop_view(mten_tensor *tensor) {
+    if (tensor->acquired) buffer_unfix(tensor->acquired);
+    if (tensor->view == VIEW_READ) buffer_release(tensor->acquired);
+    if (tensor->view == VIEW_WRITE) tensor->value->exposed = tensor->wrapped;
+    tensor->acquired = NULL;
+    tensor->view = VIEW_NONE;
+}
+
+mten_status mten_view_release(mten_tensor *tensor) {
+    if (!tensor) return MTEN_ERROR_ARGUMENT;
+    mten_context *context = tensor->context;
+    TRY(context_enter_local(context));
+    mten_status status =
+        tensor->view == VIEW_NONE ? FAIL_ARGUMENT(&context->error, "the tensor has no view") : MTEN_OK;
+    handle_drop_view(tensor);
+    return context_leave(context, "view_release", status);
+}
