@@ -6,7 +6,7 @@ static void write_name(const struct node *node, bool dot, struct text *text) {
     for (const char *c = node->origin.name; *c; c++)
         text_add(text, "%s%c%s", dot && (*c == '"' || *c == '\\') ? "\\" : "",
                  (unsigned char)*c < ' ' ? '?' : *c, dot && *c == '&' ? "amp;" : "");
-    if (node->in_place && node->op->form == FORM_BOTH) text_add(text, "_");
+    if (op_adds_underscore(node->op, node->in_place)) text_add(text, "_");
 }
 
 /* "mul(%1, 0.5)" */

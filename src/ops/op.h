@@ -81,6 +81,11 @@ static inline bool op_grows(const struct op *op) {
     return op == &op_push || op == &op_grow || op == &op_rebalance;
 }
 
+/* Whether a call is spelt as the row's name and an underscore. */
+static inline bool op_adds_underscore(const struct op *op, bool in_place) {
+    return in_place && op->form == FORM_BOTH;
+}
+
 /* The row that a program means by `name`, and whether in place; NULL if there is none. */
 const struct op *op_find(const char *name, bool *in_place);
 

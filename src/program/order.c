@@ -192,7 +192,7 @@ static const struct call *pass_call(struct wire *wire, const struct call *given)
     PASS(wire, call.count);
     struct argument *arguments = items_of(wire, call.arguments, call.count, sizeof *arguments);
     for (int i = 0; arguments && i < call.count; i++) {
-        if (pass_flag(wire, arguments[i].scalar.kind != 0))
+        if (pass_flag(wire, !argument_is_tensor(&arguments[i])))
             PASS(wire, arguments[i].scalar);
         else
             pass_tensor(wire, &arguments[i].tensor);

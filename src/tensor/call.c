@@ -7,10 +7,6 @@
 
 enum { FEW = 4, DESCRIBED_OPERANDS = 4 };
 
-static bool is_tensor(const struct argument *argument) {
-    return argument->scalar.kind == 0;
-}
-
 struct spec *call_seen_spec(const struct call *call, int index) {
     const mten_tensor *tensor = call->arguments[index].tensor;
     bool stored = (call->in_place && index == 0) || call->op == &op_redistribute || call->op == &op_detach;
@@ -19,14 +15,14 @@ struct spec *call_seen_spec(const struct call *call, int index) {
 
 /* "add_(f32[3,4] S(0), 2)", or "randn(seed=1)" */
 static void describe(const struct call *call, struct text *text) {
-    text_add(text, "%s%s(", call_name(call), call->in_place && call->op->form == FORM_BOTH ? "_" : "");
+    text_add(text, "%s%s(", call_name(call), op_adds_underscore(call->op, call->in_place) ? "_" : "");
     for (int i = 0; i < call->count && i < DESCRIBED_OPERANDS; i++) {
         const struct argument *argument = &call->arguments[i];
         text_add(text, "%s", i ? ", " : "");
         /* An op that makes a tensor has only named operands. */
         if (call->op->attributes & HAS_SHAPE && i < OP_MAX_NAMED && call->op->named[i])
             text_add(text, "%s=", call->op->named[i]);
-        if (is_tensor(argument))
+        if (argument_is_tensor(argument))
             spec_write(tensor_spec(argument->tensor), text);
         else
             scalar_write(argument->scalar, text);
@@ -37,7 +33,8 @@ static void describe(const struct call *call, struct text *text) {
 static mten_status read_arguments(mten_context *context, const struct call *call, struct operand *operands,
                                   struct value **inputs) {
     for (int i = 0; i < call->count; i++) {
-        const mten_tensor *tensor = is_tensor(&call->arguments[i]) ? call->arguments[i].tensor : NULL;
+        const mten_tensor *tensor =
+            argument_is_tensor(&call->arguments[i]) ? call->arguments[i].tensor : NULL;
         if (tensor && tensor->context != context)
             return FAIL_ARGUMENT(&context->error, "input %d belongs to another context", i);
         inputs[i] = tensor ? tensor->value : NULL;
@@ -52,7 +49,7 @@ static mten_status read_arguments(mten_context *context, const struct call *call
 /* The ops of a growable tensor take their dim from the handle. */
 static mten_status aim_growth(mten_context *context, const struct call *call, struct attributes *attributes) {
     const mten_tensor *target =
-        call->count > 0 && is_tensor(call->arguments) ? call->arguments[0].tensor : NULL;
+        call->count > 0 && argument_is_tensor(call->arguments) ? call->arguments[0].tensor : NULL;
     if (!target || !target->growable)
         return FAIL_ARGUMENT(&context->error, "the target is not a growable tensor");
     if (target->view == VIEW_WRITE)
@@ -127,7 +124,7 @@ static mten_status execute(mten_context *context, const struct call *given, stru
     struct call call = *given;
     struct attributes growth;
     TRY(read_arguments(context, &call, operands, values));
-    if (call.in_place && call.count > 0 && is_tensor(call.arguments))
+    if (call.in_place && call.count > 0 && argument_is_tensor(call.arguments))
         TRY(handle_check_writable(call.arguments[0].tensor));
     if (op_grows(call.op)) {
         TRY(aim_growth(context, given, &growth));
@@ -172,7 +169,7 @@ mten_status call_op(mten_context *context, const struct call *call, int result_c
         results[i] = NULL;
     for (int i = 0; i < call->count; i++) {
         const mten_tensor *tensor = call->arguments[i].tensor;
-        if (!is_tensor(&call->arguments[i])) continue;
+        if (!argument_is_tensor(&call->arguments[i])) continue;
         complete &= tensor != NULL;
         if (tensor && !context) context = tensor->context;
     }

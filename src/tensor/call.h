@@ -12,6 +12,10 @@ struct argument {
     mten_scalar scalar; /* its kind is 0 for a tensor */
 };
 
+static inline bool argument_is_tensor(const struct argument *argument) {
+    return argument->scalar.kind == 0;
+}
+
 struct argument scalar_argument(mten_scalar scalar);
 
 struct call {

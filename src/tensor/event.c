@@ -81,7 +81,8 @@ static bool describe_inputs(const struct call *call, int count, struct arena *ar
             inputs[i].plain_bytes = call->custom->plain_bytes[i];
             continue;
         }
-        inputs[i] = next->scalar.kind ? (mten_op_value){.scalar = next->scalar} : tensor_value(next->tensor);
+        inputs[i] =
+            argument_is_tensor(next) ? tensor_value(next->tensor) : (mten_op_value){.scalar = next->scalar};
         next++;
     }
     event->input_count = count;
@@ -90,8 +91,8 @@ static bool describe_inputs(const struct call *call, int count, struct arena *ar
 }
 
 static const char *spelt_name(const struct call *call, struct arena *arena) {
-    const char *name = call->custom ? call->custom->name : call->op->name;
-    if (!call->in_place || call->op->form != FORM_BOTH) return name;
+    const char *name = call_name(call);
+    if (!op_adds_underscore(call->op, call->in_place)) return name;
     size_t bytes = strlen(name) + sizeof "_";
     char *spelt = arena_take(arena, bytes, 1);
     if (spelt) snprintf(spelt, bytes, "%s_", name);

@@ -4,7 +4,6 @@
 #include "tensor/entry.h"
 #include "tensor/handle.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -105,21 +104,16 @@ static void write_block(const struct excerpt *excerpt, int dim, int64_t offset, 
     text_add(text, "]");
 }
 
-static mten_status write_excerpt(struct excerpt *excerpt, const mten_shape *shape, FILE *file,
-                                 struct error *error) {
-    if (!file) return FAIL_ARGUMENT(error, "the file is NULL");
+static mten_status write_excerpt(struct excerpt *excerpt, const mten_tensor *tensor, FILE *file) {
     int64_t elements = shape_elements(&excerpt->shape);
     for (int64_t at = 0; at < elements; at++)
         excerpt->width = (int)max_i64(excerpt->width, (int64_t)strlen(element_text(excerpt, at).text));
     struct text text = {0};
-    text_add(&text, "%s%s\n", mten_dtype_name(excerpt->dtype), shape_text(shape).text);
+    text_add(&text, "%s%s\n", mten_dtype_name(excerpt->dtype),
+             shape_text(&tensor_spec(tensor)->layout.shape).text);
     if (elements > 0) write_block(excerpt, 0, 0, &text);
     text_add(&text, elements > 0 ? "\n" : "[]\n");
-    mten_status status = text.failed ? FAIL_MEMORY(error) : MTEN_OK;
-    if (status == MTEN_OK && (fputs(text_string(&text), file) == EOF || fflush(file) == EOF))
-        status = FAIL(error, MTEN_ERROR_IO, "cannot write: %s", strerror(errno));
-    text_free(&text);
-    return status;
+    return context_write(tensor->context, &text, file);
 }
 
 static mten_status fetch_and_write(struct excerpt *excerpt, mten_tensor *tensor, FILE *file) {
@@ -133,9 +127,7 @@ static mten_status fetch_and_write(struct excerpt *excerpt, mten_tensor *tensor,
     }
     TRY(fetch(excerpt, tensor, 0, 0));
     TRY(context_enter(context));
-    mten_status status = MTEN_OK;
-    if (excerpt->shown)
-        status = write_excerpt(excerpt, &tensor_spec(tensor)->layout.shape, file, &context->error);
+    mten_status status = excerpt->shown ? write_excerpt(excerpt, tensor, file) : MTEN_OK;
     return context_leave(context, "print", comm_agree(context->comm, status, &context->error));
 }
 

@@ -16,10 +16,10 @@ static void add_attribute(struct journal_entry *entry, enum attribute_type type,
 
 void sequence_note_op(mten_context *context, const struct call *call, const struct recipe *recipe) {
     struct journal_entry *entry =
-        journal_begin(context->journal, call_name(call), call->in_place && call->op->form == FORM_BOTH);
+        journal_begin(context->journal, call_name(call), op_adds_underscore(call->op, call->in_place));
     for (int i = 0; i < call->count; i++) {
         const struct argument *argument = &call->arguments[i];
-        if (argument->scalar.kind)
+        if (!argument_is_tensor(argument))
             journal_add_scalar(entry, argument->scalar);
         else
             journal_add_tensor(entry, argument->tensor->id, call_seen_spec(call, i));

@@ -83,7 +83,7 @@ mten_status tape_make_leaf(struct tape *tape, mten_tensor *tensor) {
 }
 
 static mten_tensor *tensor_at(const struct call *call, int index) {
-    return call->arguments[index].scalar.kind ? NULL : call->arguments[index].tensor;
+    return argument_is_tensor(&call->arguments[index]) ? call->arguments[index].tensor : NULL;
 }
 
 static bool is_tracked(const struct call *call, int index) {
