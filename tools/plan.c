@@ -10,7 +10,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { FLAG_MESH, FLAG_SHAPE, FLAG_FROM, FLAG_TO, FLAG_DTYPE, FLAG_TO_MESH, FLAG_JSON };
 enum { FROM, TO };

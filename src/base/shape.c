@@ -88,13 +88,6 @@ bool box_intersect(const mten_box *a, const mten_box *b, mten_box *common) {
     return shape_elements(&result.shape) > 0;
 }
 
-bool box_equal(const mten_box *a, const mten_box *b) {
-    if (!shape_equal(&a->shape, &b->shape)) return false;
-    for (int dim = 0; dim < a->shape.ndim; dim++)
-        if (a->start[dim] != b->start[dim]) return false;
-    return true;
-}
-
 int64_t box_offset(const mten_box *outer, const int64_t *strides, const mten_box *inner) {
     int64_t offset = 0;
     for (int dim = 0; dim < outer->shape.ndim; dim++)

@@ -56,7 +56,6 @@ static inline int64_t strides_offset(const mten_shape *shape, const int64_t *str
 
 /* Whether the boxes share an element. `common` is what they share, with a length of 0 where they miss. */
 bool box_intersect(const mten_box *a, const mten_box *b, mten_box *common);
-bool box_equal(const mten_box *a, const mten_box *b);
 
 /* Where `inner` starts, in elements, in memory that holds `outer` with these strides. */
 int64_t box_offset(const mten_box *outer, const int64_t *strides, const mten_box *inner);

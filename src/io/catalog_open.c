@@ -5,7 +5,6 @@
 #include "io/safetensors.h"
 
 #include <dirent.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>

@@ -1,8 +1,6 @@
 /* Reads boxes of a catalog's tensors, and keeps a bounded number of its files open. */
 #include "io/catalog.h"
 
-#include "base/util.h"
-
 #include <inttypes.h>
 #include <stdlib.h>
 #include <xxhash.h>

@@ -98,12 +98,6 @@ int64_t memory_cost_bytes(int64_t bytes) {
     return pool_round(bytes);
 }
 
-mten_status buffer_keep_host_copy(struct buffer *buffer, struct error *error) {
-    /* A buffer that is resolved or fixed may be in the middle of a write. */
-    if (!buffer->memory->cuda || !buffer->block || buffer->holds > 0) return MTEN_OK;
-    return with_paging(buffer, residency_clean, error);
-}
-
 bool memory_has_budget(const struct memory *memory) {
     return memory->budget_bytes > 0;
 }

@@ -52,10 +52,6 @@ int64_t memory_free_bytes(const struct memory *memory);
 /* What a buffer of this size costs. */
 int64_t memory_cost_bytes(int64_t bytes);
 
-/* Starts a copy of a CUDA buffer to the host tier, if that has room. It serves buffer_read until the next
- * write, or until its room is needed. */
-mten_status buffer_keep_host_copy(struct buffer *buffer, struct error *error);
-
 /* Stating the future. Left alone, the memory learns it from the calls that repeat. An executor knows better:
  *
  *     memory_plan_begin(memory, steps);

@@ -4,7 +4,6 @@
 #include "base/array.h"
 #include "placement/notation.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 mten_status build_slot(struct builder *builder, struct spec *spec, int *slot) {

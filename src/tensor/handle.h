@@ -1,4 +1,4 @@
-/* Tensor handles, and tensors made from host data. */
+/* Tensor handles, and the calls on their values that public calls share. */
 #ifndef TENSOR_HANDLE_H
 #define TENSOR_HANDLE_H
 
@@ -115,10 +115,5 @@ struct box_source {
     void *state;
     bool gives_terms; /* it has this rank's term of a Partial, not the value */
 };
-
-/* Collective, between context_enter and context_leave. Each rank reads its own box, and all agree on the
- * status. `status` is this rank's so far. */
-mten_status tensor_from_source(mten_context *context, struct spec *spec, const struct box_source *source,
-                               mten_status status, mten_tensor **tensor);
 
 #endif

@@ -1,4 +1,4 @@
-/* Tensors made from the user's memory, or from any source of boxes. */
+/* Tensors made from the user's memory. */
 #include "tensor/import.h"
 
 #include "base/slabs.h"
@@ -81,8 +81,10 @@ static mten_status move_value(mten_context *context, const struct spec *spec, st
     return status;
 }
 
-mten_status tensor_from_source(mten_context *context, struct spec *spec, const struct box_source *source,
-                               mten_status status, mten_tensor **tensor) {
+/* Collective. Each rank reads its own box, and all agree on the status. `status` is this rank's so far. */
+static mten_status tensor_from_source(mten_context *context, struct spec *spec,
+                                      const struct box_source *source, mten_status status,
+                                      mten_tensor **tensor) {
     struct value *value = NULL;
     if (source->gives_terms || !layout_axes(&spec->layout, MTEN_PARTIAL)) {
         TRY(read_value(context, spec, source, status, &value));

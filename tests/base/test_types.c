@@ -2,6 +2,7 @@
 #include "base/dtype.h"
 #include "base/shape.h"
 #include "base/util.h"
+#include "support/box.h"
 #include "support/test.h"
 
 #include <math.h>

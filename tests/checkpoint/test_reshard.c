@@ -3,6 +3,7 @@
 
 #include "base/dtype.h"
 #include "placement/fixture.h"
+#include "support/box.h"
 
 #include <sys/stat.h>
 

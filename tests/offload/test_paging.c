@@ -144,8 +144,10 @@ static void a_host_copy_serves_reads_until_the_next_write(void **state) {
     for (int round = 1; round <= 2; round++) {
         require_ok(&rig, mirror_write(&rig, &mirror, 5, 50));
         mirror_check(&rig, &mirror);
-        require_ok(&rig, buffer_keep_host_copy(mirror.buffer, &rig.error));
-        require_ok(&rig, buffer_keep_host_copy(mirror.buffer, &rig.error));
+        for (int trip = 0; trip < 2; trip++) { /* the second finds the copy current */
+            require_ok(&rig, buffer_offload(mirror.buffer, &rig.error));
+            require_ok(&rig, buffer_prefetch(mirror.buffer, &rig.error));
+        }
         assert_int_equal(rig.counters.offloaded_bytes, round * KIB);
 #ifdef HAS_DOUBLE
         cuda_double_reset_counters();

@@ -149,7 +149,10 @@ static void act(struct world *world) {
     case 7: change_holds(world, index, action == 6); break;
     case 8: require_ok(rig, buffer_offload(slot->mirror.buffer, &rig->error)); break;
     case 9: require_ok(rig, buffer_prefetch(slot->mirror.buffer, &rig->error)); break;
-    case 10: require_ok(rig, buffer_keep_host_copy(slot->mirror.buffer, &rig->error)); break;
+    case 10: /* leaves a spare copy in the host tier */
+        require_ok(rig, buffer_offload(slot->mirror.buffer, &rig->error));
+        require_ok(rig, buffer_prefetch(slot->mirror.buffer, &rig->error));
+        break;
     case 11: require_ok(rig, memory_trim(rig->memory, &rig->error)); break;
     case 12: state_future(world); break;
     case 13: memory_plan_end(rig->memory); break;

@@ -1,6 +1,7 @@
 /* Interning specs. */
 #include "placement/fixture.h"
 #include "placement/spec.h"
+#include "support/box.h"
 
 static struct spec *intern(struct spec_table *table, mten_dtype dtype, const struct layout *layout) {
     struct spec *spec;

@@ -2,6 +2,7 @@
 #include "plan/job.h"
 
 #include "base/util.h"
+#include "support/box.h"
 
 struct job job_plan(const struct layout *from, const struct layout *to) {
     struct job job = {.from = from, .to = to, .size = from->mesh->world->size};

@@ -2,6 +2,7 @@
 #include "plan/job.h"
 
 #include "base/util.h"
+#include "support/box.h"
 
 /* Each rank has room for the whole tensor, and uses the part in its box. */
 struct memory {
