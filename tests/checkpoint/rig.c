@@ -2,9 +2,9 @@
 #include "checkpoint/rig.h"
 
 #include "comm/comm.h"
+#include "support/folder.h"
 
 #include <dirent.h>
-#include <ftw.h>
 #include <unistd.h>
 
 mten_context *context;
@@ -34,7 +34,7 @@ int rig_start(void **state) {
 int rig_finish(void **state) {
     (void)state;
     require(chdir("/") == 0);
-    on_rank_0(rig_remove(folder));
+    on_rank_0(folder_remove(folder));
     mten_context_destroy(context);
     context = NULL;
     return 0;
@@ -112,13 +112,4 @@ int rig_count_entries(const char *path) {
         free(entries[i]);
     free(entries);
     return count - 2; /* . and .. */
-}
-
-static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
-    (void)facts, (void)kind, (void)place;
-    return remove(path);
-}
-
-bool rig_remove(const char *path) {
-    return nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0;
 }

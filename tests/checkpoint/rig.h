@@ -58,6 +58,5 @@ bool rig_write(const char *path, const void *data, size_t bytes);
 /* Turns over a bit. A negative offset counts from the end. */
 bool rig_flip(const char *path, int64_t offset);
 int rig_count_entries(const char *path);
-bool rig_remove(const char *path);
 
 #endif

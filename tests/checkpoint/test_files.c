@@ -2,6 +2,7 @@
 #include "checkpoint/rig.h"
 
 #include "io/safetensors.h"
+#include "support/folder.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -297,7 +298,7 @@ static void only_a_checkpoint_or_an_empty_folder_is_replaced(void **state) {
     struct stat facts;
     require(lstat("c", &facts) == 0 && facts.st_mode == (S_IFDIR | 0750) && access("link/logs/1", F_OK) == 0);
     assert_true(rig_count_entries(".") == 2 && rig_count_entries("c") == 2);
-    on_rank_0(rig_remove("c"));
+    on_rank_0(folder_remove("c"));
     assert_ok(rig_save("link", "x", x));
     assert_same(rig_load("c", "x", WHOLE, NULL), x);
 }

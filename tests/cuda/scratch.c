@@ -1,7 +1,7 @@
 /* A temporary folder for a test, and other processes to share it with. */
 #include "cuda/scratch.h"
+#include "support/folder.h"
 
-#include <ftw.h>
 #include <glob.h>
 #include <stdio.h>
 #include <sys/wait.h>
@@ -15,14 +15,9 @@ int scratch_create(void **state) {
     return mkdtemp(folder) ? 0 : -1;
 }
 
-static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *walk) {
-    (void)status, (void)kind, (void)walk;
-    return remove(path);
-}
-
 int scratch_remove(void **state) {
     (void)state;
-    return nftw(folder, remove_one, 8, FTW_DEPTH | FTW_PHYS);
+    return folder_remove(folder) ? 0 : -1;
 }
 
 struct path scratch_path(const char *name) {

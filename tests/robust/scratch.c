@@ -1,9 +1,8 @@
 /* Making and removing the working folder. */
 #include "robust/scratch.h"
+#include "support/folder.h"
 
-#include <ftw.h>
 #include <mpi.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -17,12 +16,7 @@ bool scratch_enter(void) {
     return chdir(folder) == 0;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status, (void)kind, (void)place;
-    return remove(path);
-}
-
 bool scratch_leave(void) {
     MPI_Barrier(MPI_COMM_WORLD);
-    return chdir("/") == 0 && (rank != 0 || nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0);
+    return chdir("/") == 0 && (rank != 0 || folder_remove(folder));
 }

@@ -1,9 +1,9 @@
 /* The scratch folder and the custom op of the tests of the op stream. */
 #include "stream/fixture.h"
 
+#include "support/folder.h"
 #include "tensor/context.h"
 
-#include <ftw.h>
 #include <unistd.h>
 
 static char folder[] = "/tmp/meshten-stream-XXXXXX";
@@ -15,15 +15,10 @@ int fixture_start(void **state) {
                                                                                                : -1;
 }
 
-static int remove_one(const char *path, const struct stat *facts, int kind, struct FTW *walk) {
-    (void)facts, (void)kind, (void)walk;
-    return remove(path);
-}
-
 int fixture_stop(void **state) {
     harness_stop(state);
     free(text);
-    return rank == 0 ? nftw(folder, remove_one, 8, FTW_DEPTH | FTW_PHYS) : 0;
+    return rank != 0 || folder_remove(folder) ? 0 : -1;
 }
 
 const char *text_of(const char *path) {
