@@ -24,9 +24,14 @@ list_results(driver_results cuda.h "CUDA_SUCCESS|CUDA_ERROR_[A-Z_0-9]+")
 list_results(cublas_results cublas_api.h "CUBLAS_STATUS_[A-Z_]+")
 list_results(nvrtc_results nvrtc.h "NVRTC_SUCCESS|NVRTC_ERROR_[A-Z_0-9]+")
 
-file(READ nvrtc/shim.cuh shim)
+set(shim)
+foreach(part language entry vectors threads atomics integers math intrinsics)
+  file(READ nvrtc/shim/${part}.cuh text)
+  string(APPEND shim "${text}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS nvrtc/shim/${part}.cuh)
+endforeach()
 file(CONFIGURE OUTPUT shim_text.inc CONTENT "R\"shim(@shim@)shim\"\n" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS nvrtc/shim.cuh)
+
 file(STRINGS ${NCCL_INCLUDE_DIR}/nccl.h nccl_version REGEX "^#define NCCL_VERSION_CODE ")
 string(REGEX MATCH "[0-9]+" nccl_version "${nccl_version}")
 

@@ -139,7 +139,7 @@ void kernel_fault(const std::string &what, const void *return_address) {
 
 } // namespace sim
 
-// shim.cuh points the names that the compiler's instrumentation calls at these.
+// The shim points the names that the compiler's instrumentation calls at these.
 #define CALLER __builtin_return_address(0)
 #define HOOK(name, bytes, write)                                                                             \
     void name(const void *data) {                                                                            \

@@ -11,7 +11,7 @@ struct Image {
     std::string object;
 };
 
-// The text of shim.cuh. An image that was made with another shim counts as damaged.
+// The text of nvrtc/shim, joined. An image that was made with another shim counts as damaged.
 const char *shim_source();
 
 std::string encode_image(const Image &image);

@@ -1,4 +1,4 @@
-// Runs kernels that were compiled for the host. shim.cuh is the other side of this interface.
+// Runs kernels that were compiled for the host. nvrtc/shim is the other side of this interface.
 #pragma once
 
 #include "core/memory.h"

@@ -181,7 +181,7 @@ std::string host_compile(const Source &source, const std::string &ptx, const std
     write_file(folder + "/main.cpp",
                "#line 1 \"" + source.name + "\"\n" + for_host(source.text) + "\n" + exports_of(ptx));
     if (!run(host_command(source, folder), folder + "/log"))
-        fault("NVRTC accepts " + source.name + " but g++ does not; shim.cuh may lack something. See " +
+        fault("NVRTC accepts " + source.name + " but g++ does not; the shim may lack something. See " +
               folder + "\n" + read_file(folder + "/log").substr(0, 4000));
     std::string object = read_file(folder + "/module.so");
     remove_tree(folder);
