@@ -51,6 +51,9 @@ enum {
     ATTRIBUTE_COUNT = 17
 };
 
+/* All that describes a tensor that is made from none. */
+enum { HAS_NEW_TENSOR = HAS_MESH | HAS_DTYPE | HAS_SHAPE | HAS_PLACEMENTS };
+
 enum attribute_type {
     TYPE_MESH,
     TYPE_DTYPE,

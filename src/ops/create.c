@@ -91,7 +91,7 @@ static int normal(struct expr *expr, const struct op_call *call, mten_dtype dtyp
 /* clang-format off */
 #define NEW(text, count, element) \
     .name = (text), .least = (count), .most = (count), .scalars = 3, \
-    .attributes = HAS_MESH | HAS_DTYPE | HAS_SHAPE | HAS_PLACEMENTS, .detail = &(const struct generator){element}
+    .attributes = HAS_NEW_TENSOR, .detail = &(const struct generator){element}
 
 const struct op op_full =
     {NEW("full", 1, constant), .named = {"value"}, .lower = lower_new, .check = op_check_scalars_fit};

@@ -117,15 +117,13 @@ static mten_status read_named_operand(const json_t *json, struct instruction *in
     return field_scalar(json, &instruction->inputs[instruction->input_count++].scalar, error);
 }
 
-enum { HAS_SPEC = HAS_MESH | HAS_DTYPE | HAS_SHAPE | HAS_PLACEMENTS };
-
 static const struct grammar own_grammars[] = {
     {"version", INSTRUCTION_NOTHING, .own = {{"value", read_version, false}}},
     {"mesh", INSTRUCTION_MESH, .out = OUT_ONE, .attributes = HAS_SHAPE,
      .own = {{"names", read_axis_names, true}, {"ranks", read_ranks, true}, {"device", read_device, true}}},
-    {"tensor", INSTRUCTION_TENSOR, .out = OUT_ONE, .attributes = HAS_SPEC,
+    {"tensor", INSTRUCTION_TENSOR, .out = OUT_ONE, .attributes = HAS_NEW_TENSOR,
      .own = {{"data", read_whole, false}, {"requires_grad", read_requires_grad, true}}},
-    {"from_local", INSTRUCTION_FROM_LOCAL, .out = OUT_ONE, .attributes = HAS_SPEC,
+    {"from_local", INSTRUCTION_FROM_LOCAL, .out = OUT_ONE, .attributes = HAS_NEW_TENSOR,
      .own = {{"locals", read_parts, false}, {"requires_grad", read_requires_grad, true}}},
     {"save", INSTRUCTION_SAVE, .most = OP_ANY_COUNT, .own = {{"path", read_path, false}}},
     {"load", INSTRUCTION_LOAD, .out = OUT_ONE, .attributes = HAS_MESH | HAS_DTYPE | HAS_PLACEMENTS,

@@ -209,8 +209,7 @@ static void pass_entry(struct wire *wire, struct entry *entry) {
     PASS(wire, entry->number);
     entry->name = pass_string(wire, entry->name);
     entry->call = pass_call(wire, entry->call);
-    entry->attributes =
-        pass_attributes(wire, entry->attributes, HAS_MESH | HAS_DTYPE | HAS_SHAPE | HAS_PLACEMENTS);
+    entry->attributes = pass_attributes(wire, entry->attributes, HAS_NEW_TENSOR);
     PASS(wire, entry->tensor_count);
     PASS(wire, entry->blob_count);
     mten_tensor **tensors = items_of(wire, entry->tensors, entry->tensor_count, sizeof *tensors);

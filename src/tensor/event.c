@@ -124,8 +124,7 @@ bool event_of_import(const mten_tensor *tensor, struct arena *arena, mten_op_eve
                                  .shape = spec->layout.shape,
                                  .placements = spec->placements};
     *event = (mten_op_event){.name = "tensor"};
-    unsigned mask = HAS_MESH | HAS_DTYPE | HAS_SHAPE | HAS_PLACEMENTS;
-    return describe_attributes(tensor->context, given, mask, arena, event) != NULL;
+    return describe_attributes(tensor->context, given, HAS_NEW_TENSOR, arena, event) != NULL;
 }
 
 bool event_add_results(mten_op_event *event, int count, mten_tensor *const *results, struct arena *arena) {
