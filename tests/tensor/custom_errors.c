@@ -144,6 +144,7 @@ static void a_failing_kernel_poisons_every_rank(void **state) {
     options.mesh = mten_mesh_create(doomed, MTEN_SHAPE(-1), MESH_OPTIONS(.device = MTEN_DEVICE_CPU));
     options.cpu_kernel = fail_on_the_last_rank;
     mten_tensor *x = counting(options.mesh, MTEN_SHAPE(ranks), "S(0)", 0), *y;
+    expect_ok(mten_sync(context)); /* or the notice could reach a peer that is still making x */
     mten_argument arguments[] = {mten_tensor_argument(x), mten_plain_argument(&number, sizeof number)};
     mten_status status = mten_custom_call(mten_custom_shard(&options), 2, arguments, 1, &y);
     if (status == MTEN_OK) status = mten_tensor_read(y, NULL, 0);
