@@ -233,6 +233,8 @@ void layouts_come_from_text_and_lists(void **) {
     assert_true(x.dim() == 2 && x.size(-1) == 5 && x.numel() == 20 && x.mesh() == grid);
     assert_true(x.reshape(std::vector<int>{2, -1}).shape() == Shape(2, 10));
     assert_int_equal(x.box(ranks - 1).start[1], ranks == 3 ? 4 : 0);
+    assert_true(to_string(Placements{shard_ordered(0, 1), shard(0)}) == "S(0,order=1),S(0)");
+    assert_true(grid.rank_at(ranks - 1) == ranks - 1 && grid.rank_at(ranks) == -1);
 
     std::vector<std::int64_t> lengths(static_cast<std::size_t>(ranks));
     lengths.back() = 3;
@@ -249,6 +251,23 @@ void layouts_come_from_text_and_lists(void **) {
     EXPECT_REFUSAL(x.redistribute(Placements(9)), "at most 8 axes");
     EXPECT_REFUSAL(x.reshape(std::vector<int>(9, 1)), "at most 8 dims");
     EXPECT_REFUSAL(Mesh(context, "64"), "needs 64 ranks");
+}
+
+void a_context_switches_and_prints(void **) {
+    Context context = line.context();
+    context.set_grad_enabled(false);
+    assert_false(context.is_grad_enabled());
+    context.set_grad_enabled(true);
+    assert_true(context.is_grad_enabled());
+
+    char text[4096] = "";
+    std::FILE *file = fmemopen(text, sizeof text, "w");
+    require(file);
+    context.print_graph(MTEN_GRAPH_DOT, file);
+    context.print_traffic(file);
+    assert_int_equal(std::fclose(file), 0);
+    assert_contains(text, "digraph meshten");
+    assert_contains(text, "sent bytes");
 }
 
 void too_few_values_on_one_rank_fail_on_all(void **) {
@@ -351,6 +370,7 @@ int run_op_tests() {
         cmocka_unit_test(scalars_of_every_type_keep_their_kind),
         cmocka_unit_test(copies_are_the_same_tensor_and_results_are_not),
         cmocka_unit_test(layouts_come_from_text_and_lists),
+        cmocka_unit_test(a_context_switches_and_prints),
         cmocka_unit_test(too_few_values_on_one_rank_fail_on_all),
         cmocka_unit_test(requests_views_growables_and_offload),
         cmocka_unit_test(training_resumes_from_a_checkpoint),
