@@ -6,6 +6,8 @@
  * MIB, by default 1024, is the size over all ranks. In the plain cases each rank has a file of its own. Both
  * saves replace the former round's files, and both loads fill new memory. "Cold" drops the files from the
  * page cache first. */
+#include "clock.h"
+
 #include <meshten/meshten.h>
 
 #include <fcntl.h>
@@ -13,7 +15,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { TENSORS = 16, COLUMNS = 4096, ROUNDS = 5, MIB = 1 << 20 };
@@ -26,12 +27,6 @@ struct bench {
     mten_named_tensor tensors[TENSORS]; /* to save */
     char *memory[TENSORS];              /* of the plain cases */
 };
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 static bool plain_write(struct bench *bench, mten_context *context) {
     (void)context;
@@ -133,9 +128,9 @@ static double time_job(struct bench *bench, const struct job *job) {
     bench->mesh = mten_mesh_parse(context, "-1");
     bool good =
         bench->mesh && prepare(bench, job) && touch_free_memory(bench) && mten_sync(context) == MTEN_OK;
-    double start = now();
+    double start = seconds_now();
     good = good && job->run(bench, context) && mten_sync(context) == MTEN_OK;
-    double seconds = now() - start;
+    double seconds = seconds_now() - start;
     if (!good && mten_last_status(context))
         fprintf(stderr, "%s: %s\n", job->name, mten_last_error(context));
     else if (!good)

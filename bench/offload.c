@@ -1,19 +1,14 @@
 /* A CPU job with 2 GiB of tensors under a 256 MiB budget and a 32 MiB host cap, which should stay under 400
  * MiB resident. Usage: bench_offload FOLDER, on a disk with 2 GiB free. */
+#include "clock.h"
+
 #include <meshten/meshten.h>
 
 #include <inttypes.h>
 #include <sys/resource.h>
-#include <time.h>
 
 enum { MIB = 1 << 20, TENSORS = 128, ELEMENTS = 4 * MIB, STEPS = 3 };
 enum { BUDGET_BYTES = 256 * MIB, HOST_BYTES = 32 * MIB, MOST_RESIDENT_MIB = 400 };
-
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 /* Tensor i is i + step afterwards, which its least and largest elements confirm. */
 static bool run_step(mten_context *context, mten_tensor *const *tensors, int step) {

@@ -1,8 +1,9 @@
 /* Times 10,000 and 100,000 pushes of one row to a growable tensor. Amortised growth makes the ratio 10. */
+#include "clock.h"
+
 #include <meshten/meshten.h>
 
 #include <math.h>
-#include <time.h>
 
 enum { WIDTH = 64, FEW = 10000, MANY = 100000, REPEATS = 5 };
 
@@ -11,12 +12,6 @@ struct workload {
     int sharded_dim; /* rows are added along dim 0 */
     bool with_view;  /* a view of the earlier rows is alive at each push */
 };
-
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 /* Gives NaN on failure. */
 static double time_pushes(mten_context *context, const struct workload *workload, int count) {

@@ -1,9 +1,10 @@
 /* How cost grows: each workload at one size and at ten times that. A cost in proportion to the size makes the
  * ratio 10, and one that does not depend on it makes it 1. */
+#include "clock.h"
+
 #include <meshten/meshten.h>
 
 #include <math.h>
-#include <time.h>
 
 enum { REPEATS = 5, MOST_PENDING = 8000, FIXED_OPS = 2000 };
 
@@ -13,12 +14,6 @@ struct stage {
     int size;
     double start;
 };
-
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 /* What came before is not timed. */
 static void start(struct stage *stage, bool lazy) {

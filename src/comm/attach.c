@@ -91,7 +91,3 @@ mten_status comm_attach_device(struct comm *comm, struct device *device, void *n
 struct transport *comm_transport(struct comm *comm, mten_device device) {
     return device == MTEN_DEVICE_CUDA && comm->nccl ? comm->nccl : &comm->host;
 }
-
-const char *comm_transport_name(const struct comm *comm, mten_device device) {
-    return comm_transport((struct comm *)comm, device)->name;
-}

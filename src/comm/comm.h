@@ -55,9 +55,6 @@ mten_status comm_pass(struct comm *comm, void *data, int64_t bytes, int from, in
 mten_status comm_attach_device(struct comm *comm, struct device *device, void *nccl_comm,
                                struct error *error);
 
-/* "nccl" or "mpi": what carries data of that device, apart from host data within a machine (comm/rings.h). */
-const char *comm_transport_name(const struct comm *comm, mten_device device);
-
 /* Local. Tells the peers that this rank has failed, and aborts NCCL work in flight. Later calls do nothing.
  */
 void comm_announce_failure(struct comm *comm, const struct error *cause);

@@ -3,6 +3,7 @@
 
 #include "comm/rings.h"
 #include "comm/state.h"
+#include "comm/transport.h"
 
 static struct settings settings;
 static struct error error;
@@ -41,7 +42,7 @@ static void the_world_is_the_job(void **state) {
     assert_int_equal(comm_local_size(comm), size);
     for (int peer = 0; peer < size; peer++)
         assert_int_equal(comm_world(comm)->machine[peer], 0);
-    assert_string_equal(comm_transport_name(comm, MTEN_DEVICE_CPU), "mpi");
+    assert_string_equal(comm_transport(comm, MTEN_DEVICE_CPU)->name, "mpi");
     assert_null(getenv("OMPI_MCA_ess_singleton_isolated"));
     comm_destroy(comm);
 }

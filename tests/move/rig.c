@@ -1,5 +1,6 @@
 /* All that a move needs, on the device that MTEN_DEVICE names. */
 #include "move/rig.h"
+#include "comm/transport.h"
 
 #include <mpi.h>
 
@@ -78,7 +79,7 @@ int rig_teardown(void **state) {
 }
 
 bool rig_uses_nccl(const struct rig *rig) {
-    return strcmp(comm_transport_name(rig->backend.comm, rig->backend.device->kind), "nccl") == 0;
+    return strcmp(comm_transport(rig->backend.comm, rig->backend.device->kind)->name, "nccl") == 0;
 }
 
 struct mesh *rig_mesh(struct rig *rig, const char *grid, const int *ranks) {
