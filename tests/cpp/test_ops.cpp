@@ -245,6 +245,9 @@ void layouts_come_from_text_and_lists(void **) {
     EXPECT_FLOATS(y, 7, 8, 9);
     Tensor lone = from_whole(Mesh(context, "1"), {}, MTEN_PLACE(mten_replicate()), Floats{1});
     assert_int_equal(lone.to_local_vector<float>().size(), context.rank() == 0);
+    std::vector<bool> mask{true, false, true, true};
+    assert_true(vector_of(mask).to_vector<bool>() == mask);
+    assert_true(from_local(line, {4}, "R", mask).to_vector<bool>() == mask);
 
     EXPECT_REFUSAL(x.size(2), "has no dim 2");
     EXPECT_REFUSAL(x.redistribute("S(0),Q"), "placements");

@@ -72,6 +72,15 @@ inline Shape local_shape(const Mesh &mesh, const Shape &shape, const mten_placem
                                                                                 : Shape(count);
 }
 
+/* The values as an array in memory, which a vector of bool is not. */
+template <class T>
+decltype(auto) as_array(const std::vector<T> &values) {
+    if constexpr (std::is_same_v<T, bool>)
+        return std::vector<std::uint8_t>(values.begin(), values.end());
+    else
+        return values;
+}
+
 } // namespace detail
 
 /* From dense memory of a C++ type. A wrong count of elements on one rank fails the call on all. */
@@ -81,7 +90,7 @@ Tensor from_whole(const Mesh &mesh, const Shape &shape, const PlacementsArgument
                   const std::vector<T> &values) {
     bool fits = values.size() == static_cast<std::size_t>(shape.numel());
     mten_tensor *tensor = mten_from_whole(mesh.get(), dtype_of<T>(), shape, placements.get(mesh),
-                                          fits ? values.data() : nullptr);
+                                          fits ? detail::as_array(values).data() : nullptr);
     if (!tensor && !fits && mten_last_status(mesh.context().get()) == MTEN_ERROR_ARGUMENT)
         detail::refuse("from_whole: " + std::to_string(values.size()) + " values do not make the shape " +
                        to_string(shape));
@@ -92,7 +101,7 @@ template <class T>
 Tensor from_local(const Mesh &mesh, const Shape &shape, const PlacementsArgument &placements,
                   const std::vector<T> &values) {
     mten_placements raw = placements.get(mesh);
-    return from_local(mesh, dtype_of<T>(), shape, raw, values.data(),
+    return from_local(mesh, dtype_of<T>(), shape, raw, detail::as_array(values).data(),
                       detail::local_shape(mesh, shape, raw, values.size()));
 }
 
