@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -80,7 +81,11 @@ static enum exit_status run_workload(mten_context *context, const struct workloa
     if (!measure(workload, samples, &trial, &outcome))
         return command_fail(&bench_command, EXIT_FAILED, "%s: %s", workload->name,
                             mten_last_status(context) ? mten_last_error(context) : "out of memory");
-    if (!(outcome.error <= 1))
+    if (!isfinite(outcome.error))
+        return command_fail(&bench_command, EXIT_FAILED,
+                            "%s: the result is wrong: a value is not finite, or a loss does not fall",
+                            workload->name);
+    if (outcome.error > 1)
         return command_fail(&bench_command, EXIT_FAILED, "%s: the result is wrong, by %g times the tolerance",
                             workload->name, outcome.error);
     if (mten_context_rank(context) == 0)
