@@ -11,6 +11,8 @@ from bridge import WRITE, Meshten, Part
 
 
 def main() -> None:
+    if len(sys.argv) != 2:
+        sys.exit("usage: main.py path/to/libmeshten.so")
     os.environ["MTEN_DEVICE"] = "cpu"
     meshten = Meshten(sys.argv[1])
     torch.manual_seed(0)
@@ -24,8 +26,10 @@ def main() -> None:
 
     y = torch.from_dlpack(Part(meshten, whole, WRITE))
     meshten.close()  # y keeps its memory
+    equal = torch.allclose(y, x @ w, atol=1e-5)
     if meshten.rank == 0:
-        print(f"{list(y.shape)} equals the unsharded product: {torch.allclose(y, x @ w, atol=1e-5)}")
+        print(f"{list(y.shape)} equals the unsharded product: {equal}")
+    sys.exit(0 if equal else 1)
 
 
 if __name__ == "__main__":
