@@ -20,7 +20,7 @@ typedef struct mten_adamw_options {
     size_t size; /* sizeof(mten_adamw_options) */
     bool has_betas;
     double beta1, beta2; /* from 0 to below 1; by default 0.9 and 0.999 */
-    double eps;          /* by default 1e-8 */
+    double eps;          /* 0 stands for 1e-8 */
 } mten_adamw_options;
 
 /* An optimizer with no parameters yet. `options` may be NULL. */
@@ -33,7 +33,7 @@ MTEN_API void mten_optimizer_destroy(mten_optimizer *optimizer);
 typedef struct mten_parameter_options {
     size_t size;                /* sizeof(mten_parameter_options) */
     double weight_decay;        /* by default none */
-    double learning_rate_scale; /* multiplies each step's rate; by default 1 */
+    double learning_rate_scale; /* multiplies each step's rate; 0 stands for 1 */
 } mten_parameter_options;
 
 /* Makes a float tensor a leaf, as mten_require_grad does, and retains it. It may lie on any mesh, in any
