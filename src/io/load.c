@@ -5,12 +5,15 @@
 #include "io/shared_file.h"
 #include "ops/builder.h"
 #include "tensor/observer.h"
+#include "tensor/sequence.h"
 
 mten_status io_open_alike(mten_context *context, const char *path, bool npy, struct catalog *catalog) {
     struct error *error = &context->error;
+    sequence_note(context, npy ? "npy_load" : "checkpoint_open", NULL);
     mten_status status = npy ? catalog_open_npy(catalog, path, error) : catalog_open(catalog, path, error);
     uint64_t fingerprint = catalog_fingerprint(catalog);
-    return shared_file_agree(context->comm, path, status, &fingerprint, sizeof fingerprint, error);
+    TRY(shared_file_agree(context->comm, path, status, &fingerprint, sizeof fingerprint, error));
+    return shared_check_path(context->comm, path, error);
 }
 
 struct load {
@@ -89,19 +92,17 @@ static mten_status read_stored(const struct load *load, mten_tensor **tensor) {
     return status == MTEN_OK ? observers_imported(context, tensor) : status;
 }
 
-static mten_status check_and_read(struct load *load, const mten_placements *placements,
-                                  mten_tensor **tensor) {
+static mten_status choose_spec(struct load *load, const mten_placements *placements) {
     struct error *error = &load->mesh->context->error;
     TRY(check_expectations(load, error));
-    TRY(file_blame(
+    return file_blame(
         load->catalog->path,
         spec_from_user(load->mesh, load->options.dtype, &load->options.part.shape, placements, &load->wanted),
-        error));
-    return read_stored(load, tensor);
+        error);
 }
 
-static mten_status find_and_read(struct load *load, const char *name, const mten_placements *placements,
-                                 const mten_load_options *options, mten_tensor **tensor) {
+static mten_status take_request(struct load *load, const char *name, const mten_placements *placements,
+                                const mten_load_options *options) {
     struct error *error = &load->mesh->context->error;
     const struct catalog *catalog = load->catalog;
     TRY(options_copy(&load->options, sizeof load->options, options, error));
@@ -110,7 +111,31 @@ static mten_status find_and_read(struct load *load, const char *name, const mten
     load->stored = name ? catalog_find(catalog, name) : catalog->tensors;
     if (!load->stored)
         return FAIL(error, MTEN_ERROR_IO, "%.600s has no tensor '%.200s'", catalog->path, name);
-    mten_status status = check_and_read(load, placements, tensor);
+    mten_status status = choose_spec(load, placements);
+    return name ? catalog_blame(name, status, error) : status;
+}
+
+static uint64_t request_hash(const struct load *load) {
+    uint64_t hash = journal_mix_name(load->wanted->signature, load->catalog->path);
+    hash = journal_mix(hash, (uint64_t)(load->stored - load->catalog->tensors));
+    for (int dim = 0; dim < load->stored->shape.ndim; dim++)
+        hash = journal_mix(hash, (uint64_t)load->options.part.start[dim]);
+    return hash;
+}
+
+/* Ranks that read for different requests would make one tensor out of pieces of several. */
+static mten_status agree_and_read(struct load *load, const char *name, mten_status status,
+                                  mten_tensor **tensor) {
+    mten_context *context = load->mesh->context;
+    struct error *error = &context->error;
+    bool same = true;
+    TRY(shared_compare(context->comm, status, status == MTEN_OK ? request_hash(load) : 0, &same, error));
+    if (!same)
+        status = FAIL_ARGUMENT(
+            error, "the file, tensor, part, dtype or layout is not rank 0's; this is %.200s of %.500s",
+            name ? name : "the array", load->catalog->path);
+    TRY(shared_agree(context->comm, status, error));
+    status = read_stored(load, tensor);
     return name ? catalog_blame(name, status, error) : status;
 }
 
@@ -140,7 +165,9 @@ mten_tensor *io_load(const char *call, struct catalog *catalog, const char *name
     struct load load = {.catalog = catalog, .mesh = mesh};
     mten_tensor *tensor = NULL;
     if (context_enter(mesh->context) != MTEN_OK) return NULL;
-    context_leave(mesh->context, call, find_and_read(&load, name, placements, options, &tensor));
+    sequence_note(mesh->context, call, NULL);
+    mten_status status = take_request(&load, name, placements, options);
+    context_leave(mesh->context, call, agree_and_read(&load, name, status, &tensor));
     if (tensor) tensor = convert(&load, tensor);
     spec_release(load.wanted);
     return tensor;

@@ -5,8 +5,8 @@
 #include "io/catalog.h"
 #include "tensor/handle.h"
 
-/* Collective, between context_enter and context_leave. Fails unless all ranks find the same. Free the catalog
- * whatever the status. */
+/* Collective, between context_enter and context_leave. Fails unless all ranks find the same at one path. Free
+ * the catalog whatever the status. */
 mten_status io_open_alike(mten_context *context, const char *path, bool npy, struct catalog *catalog);
 
 /* A whole public call, which fails under the name `call`. `name` may be NULL for a .npy file. */

@@ -3,6 +3,7 @@
 #include "io/npy_header.h"
 #include "io/shared_file.h"
 #include "tensor/entry.h"
+#include "tensor/sequence.h"
 
 #include <stdlib.h>
 
@@ -32,6 +33,7 @@ static bool writes_elements(const struct spec *spec, int rank) {
 static mten_status write_file(mten_context *context, const struct spec *spec, const void *elements,
                               const char *path) {
     struct error *error = &context->error;
+    TRY(shared_check_path(context->comm, path, error));
     if (!path) return FAIL_ARGUMENT(error, "the path is NULL");
     char header[NPY_WRITTEN_HEADER_BYTES];
     struct shared_file shared;
@@ -69,6 +71,7 @@ mten_status mten_npy_save(mten_tensor *tensor, const char *path) {
     mten_context *context = tensor->context;
     TRY(entry_begin(context,
                     &(struct entry){ENTRY_NPY_SAVE, .name = path, .tensor_count = 1, .tensors = &tensor}));
+    sequence_note(context, "npy_save", tensor);
     mten_scope scope = mten_scope_begin(context);
     const struct layout *layout = &tensor_spec(tensor)->layout;
     mten_tensor *shares = mten_redistribute(tensor, mten_tensor_mesh(tensor),

@@ -6,6 +6,7 @@
 #include "io/shared_file.h"
 #include "ops/builder.h"
 #include "tensor/observer.h"
+#include "tensor/sequence.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -204,6 +205,7 @@ static mten_status begin(mten_save *save, const struct request *request) {
     mten_status status = take_request(save, request, &sorted);
     mten_status agreed = agree_on_request(save, status, sorted, request->count);
     if (status != MTEN_OK || agreed != MTEN_OK) return agreed != MTEN_OK ? agreed : status;
+    TRY(shared_check_path(save->context->comm, save->path, &save->context->error));
     TRY(plan(save, sorted, request->count));
     TRY(evaluate(save, sorted, request->count));
     TRY(open_files(save));
@@ -230,6 +232,9 @@ static mten_status write_manifest(mten_save *save, struct error *error) {
 static mten_status commit(mten_save *save) {
     mten_context *context = save->context;
     struct error *error = &context->error;
+    if (save->job.background)
+        journal_add_scalar(sequence_note(context, "checkpoint_save_wait", NULL),
+                           mten_int(save->observer.serial));
     mten_status status = shared_agree(context->comm, save_job_finish(&save->job, false, error), error);
     if (status == MTEN_OK)
         status = comm_all_gather(context->comm, &save->job.writer.record, save->manifest.shards,
@@ -315,6 +320,7 @@ static mten_status start(mten_context *context, const char *name, const struct r
         complete &= request->tensors[i].tensor != NULL;
     if (!complete) return context_pass_failure(context, name);
     TRY(begin_entry(context, name, request));
+    sequence_note(context, name, NULL);
     mten_status status = context_enter(context);
     if (status == MTEN_OK) status = context_leave(context, name, create(context, request, save));
     if (status == MTEN_OK && !request->background) status = finish(*save, name);

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -22,6 +23,14 @@ mten_status shared_compare(struct comm *comm, mten_status status, uint64_t hash,
     TRY(comm_broadcast(comm, &first, sizeof first, 0, error));
     *same = hash == first;
     return MTEN_OK;
+}
+
+mten_status shared_check_path(struct comm *comm, const char *path, struct error *error) {
+    bool same = true;
+    TRY(shared_compare(comm, MTEN_OK, path ? XXH3_64bits(path, strlen(path)) : 0, &same, error));
+    return shared_agree(
+        comm, same ? MTEN_OK : FAIL_ARGUMENT(error, "the path %.700s is not rank 0's", path ? path : "NULL"),
+        error);
 }
 
 mten_status shared_file_agree(struct comm *comm, const char *path, mten_status status, const void *data,

@@ -15,6 +15,10 @@ mten_status shared_agree(struct comm *comm, mten_status status, struct error *er
 mten_status shared_compare(struct comm *comm, mten_status status, uint64_t hash, bool *same,
                            struct error *error);
 
+/* Fails unless all ranks give the same path, which may be NULL. Two files of one size and kind can look alike
+ * to every other check. Needs a comm. */
+mten_status shared_check_path(struct comm *comm, const char *path, struct error *error);
+
 /* Each rank has read `data` from `path`, with this status. Fails unless all read the same bytes: ranks that
  * went on with different ones would make different calls, and wait for each other for ever. */
 mten_status shared_file_agree(struct comm *comm, const char *path, mten_status status, const void *data,

@@ -134,9 +134,10 @@ static void all_is_on_the_disk_before_the_exchange_and_that_before_a_removal(voi
 
 static int be_killed(char **words) {
     rig_new_context();
-    if (rank == strtol(words[2], NULL, 10)) faults.countdown = (int)strtol(words[3], NULL, 10);
+    int step = (int)strtol(words[3], NULL, 10);
+    if (rank == strtol(words[2], NULL, 10)) faults.countdown = step;
     faults.kills = true;
-    mten_status status = save_version(words[0], (int)strtol(words[1], NULL, 10), faults.countdown % 2);
+    mten_status status = save_version(words[0], (int)strtol(words[1], NULL, 10), step % 2);
     mten_context_destroy(context);
     return status != MTEN_OK;
 }

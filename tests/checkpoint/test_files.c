@@ -4,6 +4,7 @@
 #include "io/safetensors.h"
 #include "support/folder.h"
 
+#include <mpi.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -285,6 +286,50 @@ static void a_bad_save_is_refused(void **state) {
     assert_int_equal(rig_count_entries("."), 0);
 }
 
+/* The files are alike but for their elements, so nothing else would tell. */
+static void ranks_that_ask_for_different_things_are_refused(void **state) {
+    (void)state;
+    const bool odd = rank == 1;
+    const mten_status refused = MTEN_ERROR_ARGUMENT;
+    mten_tensor *x = rig_rand(MTEN_SHAPE(3, 4), ROWS, 1), *y = rig_rand(MTEN_SHAPE(3, 4), ROWS, 2);
+    assert_failure(rig_save(odd ? "d" : "c", "x", x), refused, "on rank 1", "the path d is not rank 0's");
+    assert_failure(mten_npy_save(x, odd ? "y.npy" : "x.npy"), refused, "on rank 1", "the path y.npy is not");
+    assert_int_equal(rig_count_entries("."), 0);
+    assert_ok(mten_sync(context));
+    assert_ok(mten_npy_save(x, "x.npy"));
+    assert_ok(mten_npy_save(y, "y.npy"));
+    assert_failure(!mten_npy_load(odd ? "y.npy" : "x.npy", line, ROWS), refused, "on rank 1", "path y.npy");
+    assert_failure(!rig_load(odd ? "y.npy" : "x.npy", NULL, ROWS, NULL), refused, "on rank 1", "path y.npy");
+
+    assert_ok(mten_checkpoint_save(context, "c", 2, (mten_named_tensor[]){{"x", x}, {"y", y}}, NULL));
+    assert_failure(!rig_load("c", odd ? "y" : "x", ROWS, NULL), refused, "not rank 0's", "y of c");
+    assert_failure(!rig_load("c", odd ? "z" : "x", ROWS, NULL), MTEN_ERROR_IO, "on rank 1", "no tensor 'z'");
+    assert_failure(!rig_load("c", "x", odd ? COLUMNS : ROWS, NULL), refused, "on rank 1", "not rank 0's");
+    mten_box part = {MTEN_SHAPE(3, 2), {0, odd}};
+    assert_failure(!rig_load("c", "x", ROWS, LOAD_OPTIONS(.has_part = true, .part = part)), refused,
+                   "on rank 1", "not rank 0's");
+    mten_checkpoint *both[] = {mten_checkpoint_open(context, "x.npy"),
+                               mten_checkpoint_open(context, "y.npy")};
+    assert_failure(!mten_checkpoint_load(both[odd], NULL, line, ROWS, NULL), refused, "on rank 1", "y.npy");
+    mten_checkpoint_close(both[0]);
+    mten_checkpoint_close(both[1]);
+}
+
+/* Each manifest would get the other save's checksums for rank 1's file. */
+static void saves_that_end_in_another_order_leave_no_checkpoint(void **state) {
+    (void)state;
+    mten_save *saves[2];
+    for (int i = 0; i < 2; i++)
+        saves[i] = mten_checkpoint_save_begin(
+            context, i ? "d" : "c", 1, &(mten_named_tensor){"x", rig_rand(MTEN_SHAPE(3), ROWS, (uint64_t)i)},
+            NULL);
+    MPI_Barrier(MPI_COMM_WORLD); /* or the fault could strike a rank that is still beginning them */
+    assert_int_equal(mten_checkpoint_save_wait(saves[rank == 1]), MTEN_ERROR_COMM);
+    assert_contains(mten_last_error(context), "rank 1 called checkpoint_save_wait(2)");
+    rig_new_context();
+    assert_int_equal(rig_count_entries("."), 0);
+}
+
 static void only_a_checkpoint_or_an_empty_folder_is_replaced(void **state) {
     (void)state;
     mten_tensor *x = rig_rand(MTEN_SHAPE(4), ROWS, 1);
@@ -313,6 +358,8 @@ int main(void) {
                                        rig_test(every_byte_of_the_manifest_counts),
                                        rig_test(what_is_not_as_expected_is_refused),
                                        rig_test(a_bad_save_is_refused),
+                                       rig_test(ranks_that_ask_for_different_things_are_refused),
+                                       rig_test(saves_that_end_in_another_order_leave_no_checkpoint),
                                        rig_test(only_a_checkpoint_or_an_empty_folder_is_replaced)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
