@@ -31,8 +31,10 @@ static mten_status call_kernel(struct frame *frame, const struct backend *backen
     backend->kernels->counters->kernels++;
     int code = custom->kernel(&call);
     if (code == 0) return MTEN_OK;
-    return FAIL(frame->error, MTEN_ERROR_CALLBACK, "the kernel failed with code %d%s%.*s", code,
-                *message ? ": " : "", (int)sizeof message, message);
+    error_set(frame->error, MTEN_ERROR_CALLBACK, "the kernel failed with code %d%s%.*s", code,
+              *message ? ": " : "", (int)sizeof message, message);
+    if (custom->kernel == custom->backward) error_prefix(frame->error, "the gradient of %s", custom->name);
+    return MTEN_ERROR_CALLBACK;
 }
 
 static mten_status resolve_and_call(struct frame *frame, const struct backend *backend,

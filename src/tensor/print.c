@@ -3,6 +3,7 @@
 #include "comm/comm.h"
 #include "tensor/entry.h"
 #include "tensor/handle.h"
+#include "tensor/sequence.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -134,6 +135,7 @@ static mten_status fetch_and_write(struct excerpt *excerpt, mten_tensor *tensor,
 mten_status mten_tensor_print(mten_tensor *tensor, FILE *file) {
     if (!tensor) return context_pass_failure(NULL, "print");
     TRY(entry_begin(tensor->context, &(struct entry){ENTRY_PRINT, .tensor_count = 1, .tensors = &tensor}));
+    sequence_note(tensor->context, "print", tensor);
     struct excerpt excerpt = excerpt_of(tensor_spec(tensor));
     mten_status status = fetch_and_write(&excerpt, tensor, file);
     free(excerpt.shown);

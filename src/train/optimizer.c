@@ -2,6 +2,7 @@
 #include "train/optimizer.h"
 
 #include "base/array.h"
+#include "tensor/sequence.h"
 #include "train/tape.h"
 
 #include <math.h>
@@ -46,6 +47,14 @@ mten_status optimizer_check_range(mten_context *context, const char *what, doubl
     if (isinf(limit))
         return FAIL_ARGUMENT(&context->error, "%s must be finite and not negative, but is %g", what, value);
     return FAIL_ARGUMENT(&context->error, "%s must be from 0 to below %g, but is %g", what, limit, value);
+}
+
+/* A single controller's servers see only the ops that the call is made of. */
+mten_status optimizer_note_call(mten_context *context, const char *name, double argument) {
+    TRY(context_enter_local(context));
+    if (!context->control.active)
+        journal_add_scalar(sequence_note(context, name, NULL), mten_float(argument));
+    return context_leave(context, name, MTEN_OK);
 }
 
 mten_status quiet_work_begin(mten_context *context, struct quiet_work *work) {
@@ -188,6 +197,7 @@ mten_status mten_optimizer_step(mten_optimizer *optimizer, double learning_rate)
     mten_context *context = optimizer->context;
     TRY(context_report(context, "optimizer_step",
                        optimizer_check_range(context, "the learning rate", learning_rate, INFINITY)));
+    TRY(optimizer_note_call(context, "optimizer_step", learning_rate));
     struct quiet_work work;
     TRY(quiet_work_begin(context, &work));
     mten_status status = MTEN_OK;

@@ -50,6 +50,9 @@ mten_status optimizer_create(mten_context *context, const struct update_rule *ru
 /* That a setting lies from 0 to below `limit`. */
 mten_status optimizer_check_range(mten_context *context, const char *what, double value, double limit);
 
+/* Enters a call in the journal ahead of its ops, so that ranks that disagree are told its name. */
+mten_status optimizer_note_call(mten_context *context, const char *name, double argument);
+
 /* The work of a call lies between these two: in a scope, with gradients off and lazy mode on. The end
  * restores both, which in eager mode runs the work, and gives the first failure. */
 struct quiet_work {

@@ -1,5 +1,5 @@
-/* Ranks that make different calls get an error that says so, long before the time-out; ranks that differ only
- * in local calls do not. On three ranks, of which rank 1 is the odd one. */
+/* Ranks that make different calls, or of which one fails, get an error that says so, long before the
+ * time-out; ranks that differ only in local calls do not. On three ranks, of which rank 1 is the odd one. */
 #include "faults/job.h"
 
 #include <mpi.h>
@@ -134,6 +134,67 @@ static void the_difference_is_long_past(void **state) {
                    "rank 1 is in an agreement after call 303, sync()");
 }
 
+static void only_one_rank_prints(void **state) {
+    (void)state;
+    struct scene scene = scene_open(4);
+    if (scene.odd) assert_int_equal(mten_tensor_print(scene.a, stdout), MTEN_ERROR_COMM);
+    expect_dispute(scene, "called sync()", "rank 1 called print(#1");
+}
+
+/* The disagreement ends it before any file is made. */
+static void only_one_rank_saves(void **state) {
+    (void)state;
+    struct scene scene = scene_open(4);
+    if (scene.odd)
+        mten_checkpoint_save(scene.job.context, "unmade", 1, &(mten_named_tensor){"a", scene.a}, NULL);
+    expect_dispute(scene, "called sync()", "rank 1 called checkpoint_save()");
+}
+
+static void another_learning_rate(void **state) {
+    (void)state;
+    struct scene scene = scene_open(4);
+    mten_optimizer_step(mten_sgd_create(scene.job.context, NULL), scene.odd ? 0.25 : 0.5);
+    expect_dispute(scene, "called optimizer_step(0.5)", "rank 1 called optimizer_step(0.25)");
+}
+
+static int write_zeros(const mten_kernel_call *call) {
+    for (int i = 0; i < 4; i++)
+        ((float *)call->outputs[0].data)[i] = 0;
+    return 0;
+}
+
+static int fail_if_odd(const mten_kernel_call *call) {
+    return *(const bool *)call->user ? 3 : write_zeros(call);
+}
+
+static void a_backward_kernel_fails_on_one_rank(void **state) {
+    (void)state;
+    struct scene scene = scene_open(4);
+    mten_context *context = scene.job.context;
+    mten_mesh *host =
+        mten_mesh_create(context, MTEN_SHAPE(-1),
+                         &(mten_mesh_options){.size = sizeof(mten_mesh_options), .device = MTEN_DEVICE_CPU});
+    mten_custom_parameter whole = MTEN_TENSOR(mten_replicate());
+    mten_custom *op = mten_custom_shard(&(mten_custom_options){.size = sizeof(mten_custom_options),
+                                                               .name = "blank",
+                                                               .mesh = host,
+                                                               .input_count = 1,
+                                                               .inputs = &whole,
+                                                               .output_count = 1,
+                                                               .outputs = &whole,
+                                                               .cpu_kernel = write_zeros,
+                                                               .cpu_backward = fail_if_odd,
+                                                               .user = &scene.odd});
+    mten_tensor *x = mten_full(host, MTEN_F32, MTEN_SHAPE(4), whole.placements, mten_int(1)), *y;
+    mten_require_grad(x);
+    mten_argument argument = mten_tensor_argument(x);
+    assert_int_equal(mten_custom_call(op, 1, &argument, 1, &y), MTEN_OK);
+    if (mten_backward(mten_sum(y, MTEN_ALL_DIMS, false)) == MTEN_OK) mten_sync(context);
+    assert_int_equal(mten_last_status(context), scene.odd ? MTEN_ERROR_CALLBACK : MTEN_ERROR_COMM);
+    assert_contains(mten_last_error(context), "the gradient of blank: the kernel failed with code 3");
+    job_close(scene.job);
+}
+
 static void make_local_calls(struct scene scene) {
     float data[4];
     mten_view view;
@@ -182,6 +243,10 @@ int main(void) {
         cmocka_unit_test(an_agreement_meets_a_move),
         cmocka_unit_test(both_wait_to_receive),
         cmocka_unit_test(the_difference_is_long_past),
+        cmocka_unit_test(only_one_rank_prints),
+        cmocka_unit_test(only_one_rank_saves),
+        cmocka_unit_test(another_learning_rate),
+        cmocka_unit_test(a_backward_kernel_fails_on_one_rank),
         cmocka_unit_test(local_calls_refusals_and_delays_raise_no_alarm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
