@@ -60,9 +60,7 @@ static bool read_seconds(const struct setting *setting, const char *text, void *
 
 static bool read_path(const struct setting *setting, const char *text, void *field) {
     (void)setting;
-    size_t bytes = strlen(text) + 1;
-    if (bytes > SETTING_PATH_BYTES) return false;
-    memcpy(field, text, bytes);
+    memcpy(field, text, strlen(text) + 1); /* read_value has bounded it */
     return true;
 }
 
@@ -98,13 +96,25 @@ struct settings settings_default(void) {
                              .timeout = 600};
 }
 
+/* A file of settings that was written on Windows leaves a carriage return behind each value. */
+static bool read_value(const struct setting *setting, const char *value, void *field) {
+    size_t length = strlen(value);
+    while (length > 0 && isspace((unsigned char)value[length - 1]))
+        length--;
+    char text[SETTING_PATH_BYTES];
+    if (length >= sizeof text) return false;
+    memcpy(text, value, length);
+    text[length] = '\0';
+    return length == 0 || setting->parse(setting, text + strspn(text, " \t"), field);
+}
+
 /* Reads one "NAME=value". An empty value leaves the default. */
 static mten_status read_variable(struct settings *settings, const char *variable, struct error *error) {
     size_t length = strcspn(variable, "=");
     const char *value = variable + length + (variable[length] == '=');
     for (const struct setting *setting = table; setting < table + COUNT_OF(table); setting++) {
         if (strlen(setting->name) != length || strncmp(variable, setting->name, length) != 0) continue;
-        if (!*value || setting->parse(setting, value, (char *)settings + setting->offset)) return MTEN_OK;
+        if (read_value(setting, value, (char *)settings + setting->offset)) return MTEN_OK;
         return FAIL_ARGUMENT(error, "%s is \"%.80s\"; expected %s", setting->name, value, setting->expected);
     }
     return FAIL_ARGUMENT(error, "the environment sets %.*s, which is not a meshten setting", (int)length,

@@ -66,9 +66,17 @@ static mten_status parse_shard(const char **cursor, struct arena *arena, mten_pl
 static mten_status parse_partial(const char **cursor, mten_placement *placement, struct error *error) {
     placement->kind = MTEN_PARTIAL;
     if (!scan_char(cursor, '(') || scan_char(cursor, ')')) return MTEN_OK;
+    /* Python source has Partial("sum") and Partial(reduce_op='sum'). */
+    if (scan_word(cursor, "reduce_op")) TRY(expect(cursor, '=', error));
+    char quote = '\0';
+    if (scan_char(cursor, '"'))
+        quote = '"';
+    else if (scan_char(cursor, '\''))
+        quote = '\'';
     for (int reduce = 0; reduce < COUNT_OF(reduce_names); reduce++) {
         if (!scan_word(cursor, reduce_names[reduce])) continue;
         placement->reduce = (mten_reduce)reduce;
+        if (quote) TRY(expect(cursor, quote, error));
         return expect(cursor, ')', error);
     }
     return scan_expected(*cursor, "sum, avg, max, min or prod", error);

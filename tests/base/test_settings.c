@@ -49,6 +49,17 @@ static void variables_override_the_defaults(void **state) {
     assert_string_equal(settings.kernel_cache, "off");
 }
 
+static void white_space_round_a_value_is_dropped(void **state) {
+    (void)state;
+    char *variables[] = {"MTEN_LAZY=1\r", "MTEN_TIMEOUT= 3 ", "MTEN_BUDGET=\r", "MTEN_TRACE=my run.json\r",
+                         NULL};
+    struct settings settings;
+    struct error error;
+    require(read_from(variables, &settings, &error) == MTEN_OK);
+    assert_true(settings.lazy == 1 && settings.timeout == 3 && settings.budget_bytes == 0);
+    assert_string_equal(settings.trace, "my run.json");
+}
+
 static void a_bad_variable_is_named(void **state) {
     (void)state;
     static char *const cases[][2] = {
@@ -72,6 +83,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(byte_counts_take_units),
         cmocka_unit_test(variables_override_the_defaults),
+        cmocka_unit_test(white_space_round_a_value_is_dropped),
         cmocka_unit_test(a_bad_variable_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -93,6 +93,8 @@ static void placements_and_meshes_as_typed(void **state) {
                                         "Shard(0), Partial(SUM)",
                                         "[Shard(0), Partial()]",
                                         "(Shard(dim=0), Partial(sum))",
+                                        "[Shard(0), Partial(\"sum\")]",
+                                        "[Shard(0), Partial(reduce_op='sum')]",
                                         "(S(0), P,)",
                                         "\xef\xbb\xbfS(0),\xc2\xa0P"};
     for (int i = 0; i < COUNT_OF(texts); i++) {
