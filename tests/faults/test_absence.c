@@ -48,6 +48,9 @@ static void a_stopped_rank_is_named(void **state) {
         expect_time_out(job, terms);
         mten_context_destroy(job.context);
         job.context = NULL;
+        /* Or rank 1 could hear from the woken rank, which disagrees, before it hears of the time-out. */
+        MPI_Sendrecv(NULL, 0, MPI_BYTE, 1 - job.rank, 0, NULL, 0, MPI_BYTE, 1 - job.rank, 0, MPI_COMM_WORLD,
+                     MPI_STATUS_IGNORE);
         if (job.rank == 0) kill(pid, SIGCONT);
     }
     job_close(job);
