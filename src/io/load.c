@@ -131,9 +131,10 @@ static mten_status agree_and_read(struct load *load, const char *name, mten_stat
     bool same = true;
     TRY(shared_compare(context->comm, status, status == MTEN_OK ? request_hash(load) : 0, &same, error));
     if (!same)
-        status = FAIL_ARGUMENT(
-            error, "the file, tensor, part, dtype or layout is not rank 0's; this is %.200s of %.500s",
-            name ? name : "the array", load->catalog->path);
+        status = FAIL_ARGUMENT(error,
+                               "the request for '%.200s' of %.500s is not rank 0's: its file, name, part, "
+                               "dtype or layout differs",
+                               load->stored->name, load->catalog->path);
     TRY(shared_agree(context->comm, status, error));
     status = read_stored(load, tensor);
     return name ? catalog_blame(name, status, error) : status;

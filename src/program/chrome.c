@@ -6,6 +6,7 @@
 #include "program/clock.h"
 #include "program/json_text.h"
 #include "tensor/observer.h"
+#include "tensor/sequence.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -180,11 +181,13 @@ static mten_status end(mten_context *context) {
 mten_status mten_trace_begin(mten_context *context, const char *path) {
     if (!context) return MTEN_ERROR_ARGUMENT;
     TRY(context_enter_as(context, &(struct entry){ENTRY_TRACE, .number = true}));
+    sequence_note(context, "trace_begin", NULL);
     return context_leave(context, "trace_begin", begin(context, path));
 }
 
 mten_status mten_trace_end(mten_context *context) {
     if (!context) return MTEN_ERROR_ARGUMENT;
     TRY(context_enter_as(context, &(struct entry){ENTRY_TRACE, .number = false}));
+    sequence_note(context, "trace_end", NULL);
     return context_leave(context, "trace_end", end(context));
 }

@@ -3,6 +3,7 @@
 
 #include "io/shared_file.h"
 #include "program/replay.h"
+#include "tensor/sequence.h"
 #include "train/commands.h"
 
 #include <stdlib.h>
@@ -126,6 +127,7 @@ static mten_status read_file(const char *path, struct contents *contents, struct
 static mten_status read_alike(mten_context *context, const char *path, struct contents *contents) {
     mten_status status = read_file(path, contents, &context->error);
     if (context->control.active) return status;
+    sequence_note(context, "replay", NULL);
     return shared_file_agree(context->comm, path, status, contents->data, contents->bytes, &context->error);
 }
 

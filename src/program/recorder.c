@@ -5,6 +5,7 @@
 #include "tensor/event.h"
 #include "tensor/handle.h"
 #include "tensor/observer.h"
+#include "tensor/sequence.h"
 #include "train/commands.h"
 
 #include <inttypes.h>
@@ -254,11 +255,13 @@ static mten_status end(mten_context *context) {
 mten_status mten_record_begin(mten_context *context, const char *path) {
     if (!context) return MTEN_ERROR_ARGUMENT;
     TRY(context_enter_as(context, &(struct entry){ENTRY_RECORD, .number = true}));
+    sequence_note(context, "record_begin", NULL);
     return context_leave(context, "record_begin", begin(context, path));
 }
 
 mten_status mten_record_end(mten_context *context) {
     if (!context) return MTEN_ERROR_ARGUMENT;
     TRY(context_enter_as(context, &(struct entry){ENTRY_RECORD, .number = false}));
+    sequence_note(context, "record_end", NULL);
     return context_leave(context, "record_end", end(context));
 }

@@ -32,6 +32,7 @@ static mten_status check_name(mten_context *context, const char *name) {
     struct error *error = &context->error;
     if (!name || !*name || strlen(name) >= NAME_BYTES)
         return FAIL_ARGUMENT(error, "the name must have 1 to %d bytes", NAME_BYTES - 1);
+    if (!text_is_utf8(name)) return FAIL_ARGUMENT(error, "the name is not UTF-8");
     /* A built-in op's name is allowed, or each new built-in could break a user's program. */
     return customs_find(context, name) ? FAIL_ARGUMENT(error, "there is an op named \"%s\" already", name)
                                        : MTEN_OK;

@@ -302,7 +302,7 @@ static void ranks_that_ask_for_different_things_are_refused(void **state) {
     assert_failure(!rig_load(odd ? "y.npy" : "x.npy", NULL, ROWS, NULL), refused, "on rank 1", "path y.npy");
 
     assert_ok(mten_checkpoint_save(context, "c", 2, (mten_named_tensor[]){{"x", x}, {"y", y}}, NULL));
-    assert_failure(!rig_load("c", odd ? "y" : "x", ROWS, NULL), refused, "not rank 0's", "y of c");
+    assert_failure(!rig_load("c", odd ? "y" : "x", ROWS, NULL), refused, "not rank 0's", "'y' of c");
     assert_failure(!rig_load("c", odd ? "z" : "x", ROWS, NULL), MTEN_ERROR_IO, "on rank 1", "no tensor 'z'");
     assert_failure(!rig_load("c", "x", odd ? COLUMNS : ROWS, NULL), refused, "on rank 1", "not rank 0's");
     mten_box part = {MTEN_SHAPE(3, 2), {0, odd}};

@@ -141,13 +141,20 @@ static void only_one_rank_prints(void **state) {
     expect_dispute(scene, "called sync()", "rank 1 called print(#1");
 }
 
-/* The disagreement ends it before any file is made. */
-static void only_one_rank_saves(void **state) {
+/* Each ends before it has made a file. */
+static void only_one_rank_uses_a_file(void **state) {
     (void)state;
-    struct scene scene = scene_open(4);
-    if (scene.odd)
-        mten_checkpoint_save(scene.job.context, "unmade", 1, &(mten_named_tensor){"a", scene.a}, NULL);
-    expect_dispute(scene, "called sync()", "rank 1 called checkpoint_save()");
+    static const char *const calls[] = {"rank 1 called checkpoint_save()", "rank 1 called trace_begin()",
+                                        "rank 1 called replay()"};
+    for (int i = 0; i < 3; i++) {
+        struct scene scene = scene_open(4);
+        mten_context *context = scene.job.context;
+        if (scene.odd && i == 0)
+            mten_checkpoint_save(context, "unmade", 1, &(mten_named_tensor){"a", scene.a}, NULL);
+        if (scene.odd && i == 1) mten_trace_begin(context, "unmade");
+        if (scene.odd && i == 2) mten_replay(context, "unmade", NULL);
+        expect_dispute(scene, "called sync()", calls[i]);
+    }
 }
 
 static void another_learning_rate(void **state) {
@@ -244,7 +251,7 @@ int main(void) {
         cmocka_unit_test(both_wait_to_receive),
         cmocka_unit_test(the_difference_is_long_past),
         cmocka_unit_test(only_one_rank_prints),
-        cmocka_unit_test(only_one_rank_saves),
+        cmocka_unit_test(only_one_rank_uses_a_file),
         cmocka_unit_test(another_learning_rate),
         cmocka_unit_test(a_backward_kernel_fails_on_one_rank),
         cmocka_unit_test(local_calls_refusals_and_delays_raise_no_alarm),

@@ -38,6 +38,7 @@ static void a_bad_declaration_names_its_cause(void **state) {
     EXPECT_BAD_DECLARATION(input_count, 33, "0 to 32 inputs, not 33");
     EXPECT_BAD_DECLARATION(cpu_kernel, NULL, "has no cpu_kernel");
     EXPECT_BAD_DECLARATION(name, "", "the name must have 1 to 63 bytes");
+    EXPECT_BAD_DECLARATION(name, "\xff", "the name is not UTF-8");
     EXPECT_BAD_DECLARATION(size, 0, "the options' size is 0");
     if (on_cuda) EXPECT_BAD_DECLARATION(mesh, line, "has no cuda_kernel");
     mten_custom_options sound = sound_options("bad");
