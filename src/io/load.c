@@ -41,6 +41,10 @@ static mten_status check_expectations(struct load *load, struct error *error) {
     const struct catalog_tensor *stored = load->stored;
     mten_load_options *options = &load->options;
     TRY(catalog_check_usable(load->catalog, stored, error));
+    if (!options->has_shape && options->shape.ndim != 0)
+        return FAIL_ARGUMENT(error, "a shape is given, but has_shape is not set");
+    if (!options->has_part && options->part.shape.ndim != 0)
+        return FAIL_ARGUMENT(error, "a part is given, but has_part is not set");
     if (!options->dtype) options->dtype = stored->dtype;
     if (!options->has_part) options->part = (mten_box){.shape = stored->shape};
     TRY(dtype_check(options->dtype, error));

@@ -34,6 +34,8 @@ static mten_status read_settings(struct settings *settings, const mten_context_o
     if (!(options->timeout_seconds >= 0)) return FAIL_ARGUMENT(error, "the time-out must not be negative");
     if (options->has_gpu && options->gpu < 0)
         return FAIL_ARGUMENT(error, "%d is not a GPU's number", options->gpu);
+    if (!options->has_gpu && options->gpu != 0)
+        return FAIL_ARGUMENT(error, "a GPU is given, but has_gpu is not set");
     bool uses_cuda = options->has_gpu || options->cuda_stream || options->adopt_stream || options->nccl_comm;
     if (uses_cuda && options->device == MTEN_DEVICE_CPU)
         return FAIL_ARGUMENT(error, "a CPU context takes no GPU, stream or NCCL communicator");

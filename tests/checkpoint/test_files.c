@@ -250,6 +250,10 @@ static void what_is_not_as_expected_is_refused(void **state) {
                       "[4,3], not [3,4]");
     assert_load_fails(LOAD_OPTIONS(.has_part = true, .part = {MTEN_SHAPE(2, 2), {0, 2}}), "in c ",
                       "not lie inside");
+    assert_failure(!rig_load("c", "x", ROWS, LOAD_OPTIONS(.shape = MTEN_SHAPE(3, 4))), MTEN_ERROR_ARGUMENT,
+                   "'x'", "has_shape is not set");
+    assert_failure(!rig_load("c", "x", ROWS, LOAD_OPTIONS(.part = {MTEN_SHAPE(2, 2), {0, 0}})),
+                   MTEN_ERROR_ARGUMENT, "'x'", "has_part is not set");
     assert_failure(!rig_load("c", "y", ROWS, NULL), MTEN_ERROR_IO, "c has no", "tensor 'y'");
     assert_failure(!rig_load("c", "x", MTEN_PLACE(mten_shard(2)), NULL), MTEN_ERROR_ARGUMENT, "'x'", "dim 2");
     assert_failure(!rig_load("lost", "x", ROWS, NULL), MTEN_ERROR_IO, "checkpoint_open", "cannot open lost");

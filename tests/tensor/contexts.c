@@ -76,6 +76,7 @@ static void bad_options_name_their_cause(void **state) {
         {CONTEXT_OPTIONS(.device = (mten_device)7), "7 is not a device"},
         {CONTEXT_OPTIONS(.timeout_seconds = -1), "time-out"},
         {CONTEXT_OPTIONS(.timeout_seconds = NAN), "time-out"},
+        {CONTEXT_OPTIONS(.gpu = 3), "has_gpu is not set"},
         {CONTEXT_OPTIONS(.has_gpu = true, .gpu = -2), "-2 is not a GPU's number"},
         {CONTEXT_OPTIONS(.device = MTEN_DEVICE_CPU, .adopt_stream = true), "a CPU context takes no GPU"},
     };
