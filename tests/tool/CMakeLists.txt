@@ -11,6 +11,13 @@ if(TARGET cuda_double AND TARGET bench_kernels)
   meshten_test(gpu_check COMMAND sh ${here}/test_gpu_check.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 endif()
 
+add_executable(meshten_askew askew.c)
+target_link_libraries(meshten_askew PRIVATE meshten_commands)
+foreach(call add matmul_as redistribute optimizer_step)
+  target_link_options(meshten_askew PRIVATE LINKER:--wrap=mten_${call})
+endforeach()
+meshten_test(tool_bench_checks COMMAND sh ${here}/test_bench_checks.sh ${PROJECT_SOURCE_DIR} $<TARGET_FILE:meshten_askew>)
+
 meshten_test_program(leaky leaky.c)
 if(MESHTEN_SANITIZE)
   meshten_test(leak_check COMMAND sh ${here}/test_leak_check.sh ${PROJECT_SOURCE_DIR} $<TARGET_FILE:leaky>)
