@@ -1,7 +1,8 @@
 /* Checkpoints: named tensors in safetensors files, saved from one layout and loaded into any other.
  *
- * All ranks must see the same files, and all get the same status: MTEN_ERROR_IO, with the file, the tensor
- * and the cause, for what is missing, damaged or not as expected. Names and metadata are UTF-8. */
+ * All ranks must pass the same path and see the same files, and all get the same status: MTEN_ERROR_IO, with
+ * the file, the tensor and the cause, for what is missing, damaged or not as expected. Names and metadata are
+ * UTF-8. */
 #ifndef MESHTEN_CHECKPOINT_H
 #define MESHTEN_CHECKPOINT_H
 

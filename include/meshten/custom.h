@@ -59,8 +59,8 @@ typedef struct mten_kernel_call {
 } mten_kernel_call;
 
 typedef struct mten_custom_options {
-    size_t size; /* sizeof(mten_custom_options) */
-    const char *name;
+    size_t size;      /* sizeof(mten_custom_options) */
+    const char *name; /* UTF-8 */
     mten_mesh *mesh;
     int input_count; /* at most MTEN_MAX_ARGUMENTS, and so for outputs */
     const mten_custom_parameter *inputs;

@@ -1,5 +1,6 @@
-/* NumPy's .npy files. Both calls are collective, and all ranks get the same status: MTEN_ERROR_IO, with the
- * file's name and the cause, for a file that is missing, damaged or of a kind that is not supported. */
+/* NumPy's .npy files. Both calls are collective. All ranks pass the same path, and get the same status:
+ * MTEN_ERROR_IO, with the file's name and the cause, for a file that is missing, damaged or of a kind that is
+ * not supported. */
 #ifndef MESHTEN_NPY_H
 #define MESHTEN_NPY_H
 
