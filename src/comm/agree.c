@@ -95,11 +95,20 @@ mten_status comm_all_gather_as(struct comm *comm, const char *name, struct stamp
     return status;
 }
 
-mten_status comm_all_gather(struct comm *comm, const void *mine, void *all, int64_t bytes,
-                            struct error *error) {
-    const char *name = "an agreement";
+static mten_status gather_next(struct comm *comm, const char *name, const void *mine, void *all,
+                               int64_t bytes, struct error *error) {
     return comm_all_gather_as(comm, name, comm_next_stamp(comm, name, (uint64_t)bytes), mine, all, bytes,
                               error);
+}
+
+mten_status comm_all_gather(struct comm *comm, const void *mine, void *all, int64_t bytes,
+                            struct error *error) {
+    return gather_next(comm, "an agreement", mine, all, bytes, error);
+}
+
+mten_status comm_gather_at_start(struct comm *comm, const void *mine, void *all, int64_t bytes,
+                                 struct error *error) {
+    return gather_next(comm, "the context's start", mine, all, bytes, error);
 }
 
 mten_status comm_compare_stamps(struct comm *comm, const char *name, struct stamp stamp,

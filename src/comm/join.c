@@ -65,13 +65,6 @@ static mten_status join(struct comm *comm, MPI_Comm parent, struct error *error)
     return status;
 }
 
-mten_status comm_gather_at_start(struct comm *comm, const void *mine, void *all, int64_t bytes,
-                                 struct error *error) {
-    const char *name = "the context's start";
-    return comm_all_gather_as(comm, name, comm_next_stamp(comm, name, (uint64_t)bytes), mine, all, bytes,
-                              error);
-}
-
 /* The host's name tells containers apart, and the kernel's boot id machines of one name. */
 static XXH128_hash_t identify_machine(void) {
     char facts[BOOT_ID_BYTES + MPI_MAX_PROCESSOR_NAME] = "";

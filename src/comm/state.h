@@ -84,7 +84,7 @@ static inline bool comm_is_neighbour(const struct comm *comm, int rank) {
     return comm->machines[rank] == comm->machines[comm->rank];
 }
 
-/* join.c: comm_all_gather, while the comm is being made. */
+/* agree.c: comm_all_gather, while the comm is being made. */
 mten_status comm_gather_at_start(struct comm *comm, const void *mine, void *all, int64_t bytes,
                                  struct error *error);
 

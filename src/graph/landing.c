@@ -19,11 +19,8 @@ struct extent {
 };
 
 static struct extent extent_of(const struct shadow *shadow) {
-    int64_t elements = 1;
-    for (int dim = 0; dim < shadow->shape.ndim; dim++)
-        elements += (shadow->shape.length[dim] - 1) * shadow->strides[dim];
     uintptr_t first = (uintptr_t)shadow_view(shadow, buffer_fixed_address(shadow->buffer)).data;
-    return (struct extent){first, first + (uintptr_t)(elements * mten_dtype_bytes(shadow->dtype))};
+    return (struct extent){first, first + (uintptr_t)shadow_span_bytes(shadow)};
 }
 
 /* As in an all-gather in place: the source is where its elements belong, and the move only adds others. */

@@ -33,7 +33,7 @@ static inline void list_remove(struct link *link) {
     list_init(link);
 }
 
-/* The list must not be empty. */
+/* The list must not be empty. Unlike list_remove, it shows clang's analyzer that the head has moved on. */
 static inline void list_remove_first(struct link *list) {
     struct link *first = list->next;
     list->next = first->next;

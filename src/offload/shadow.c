@@ -119,14 +119,12 @@ static void pick(const struct shadow *shadow, int dim, const char *from, char *t
 /* Halves the shadow along its outermost dim until the bytes that it spans fit in `span`. */
 static mten_status read_spans(struct shadow part, char *span, char *to, const int64_t *to_strides,
                               struct error *error) {
-    int64_t bytes = mten_dtype_bytes(part.dtype), elements = 1;
+    int64_t bytes = mten_dtype_bytes(part.dtype), spanned = shadow_span_bytes(&part);
     int outer = -1;
-    for (int dim = 0; dim < part.shape.ndim; dim++) {
-        elements += (part.shape.length[dim] - 1) * part.strides[dim];
+    for (int dim = 0; dim < part.shape.ndim; dim++)
         if (part.shape.length[dim] > 1 && (outer < 0 || part.strides[dim] > part.strides[outer])) outer = dim;
-    }
-    if (outer < 0 || elements * bytes <= SPAN_BYTES) {
-        TRY(buffer_read(part.buffer, offset_bytes(&part), span, elements * bytes, error));
+    if (outer < 0 || spanned <= SPAN_BYTES) {
+        TRY(buffer_read(part.buffer, offset_bytes(&part), span, spanned, error));
         pick(&part, 0, span, to, to_strides);
         return MTEN_OK;
     }

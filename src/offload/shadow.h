@@ -19,6 +19,12 @@ static inline int64_t shadow_bytes(const struct shadow *shadow) {
     return shape_bytes(&shadow->shape, shadow->dtype);
 }
 
+/* From the start of its first element to the end of its last. It must have elements. */
+static inline int64_t shadow_span_bytes(const struct shadow *shadow) {
+    int64_t last = strides_offset(&shadow->shape, shadow->strides, shape_elements(&shadow->shape) - 1);
+    return (last + 1) * mten_dtype_bytes(shadow->dtype);
+}
+
 static inline bool shadow_is_dense(const struct shadow *shadow) {
     return strides_are_dense(&shadow->shape, shadow->strides);
 }

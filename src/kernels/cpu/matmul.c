@@ -135,12 +135,8 @@ static void multiply_piece(const struct simd *simd, const struct product_plan *p
 /* The address of a view's matrix number `index`. */
 static char *find_matrix(const struct iteration *batch, int view, void *data, mten_dtype dtype,
                          int64_t index) {
-    int64_t offset = 0;
-    for (int dim = batch->shape.ndim - 1; dim >= 0; dim--) {
-        offset += index % batch->shape.length[dim] * batch->strides[view][dim];
-        index /= batch->shape.length[dim];
-    }
-    return (char *)data + offset * mten_dtype_bytes(dtype);
+    return (char *)data +
+           strides_offset(&batch->shape, batch->strides[view], index) * mten_dtype_bytes(dtype);
 }
 
 static int64_t result_elements(const struct matmul_call *call) {
