@@ -7,8 +7,10 @@ meshten_test(cpp.api COMMAND test_cpp RANKS 0 3 CUDA_RANKS 3)
 
 # The manual's code, as it stands there, is one program. It is also what the other compilers are tried on.
 set(manual ${PROJECT_SOURCE_DIR}/docs/cpp.md)
-add_custom_command(OUTPUT manual.cpp DEPENDS ${manual} manual.awk VERBATIM
-  COMMAND awk -v output=manual.cpp -f ${CMAKE_CURRENT_SOURCE_DIR}/manual.awk ${manual})
+set(extract ${PROJECT_SOURCE_DIR}/tests/docs/extract.awk)
+add_custom_command(OUTPUT manual.cpp DEPENDS ${manual} ${extract} VERBATIM
+  COMMAND awk -v out=page -f ${extract} ${manual}
+  COMMAND sh -c "mv page-*.cpp manual.cpp")
 add_executable(cpp_manual manual.cpp)
 target_link_libraries(cpp_manual PRIVATE meshten::meshten)
 target_compile_options(cpp_manual PRIVATE -O0 -Wpedantic -Wshadow)
